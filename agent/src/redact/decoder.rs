@@ -1,0 +1,138 @@
+//! Undoes `Content-Encoding` as a body streams, so that it can be searched.
+
+use std::collections::VecDeque;
+
+use bytes::{Buf, Bytes};
+
+use super::Unreadable;
+use super::codec::{Codec, Encoding};
+
+const OUTPUT_BYTES: usize = 32 * 1024;
+/// With two encodings, the outer can expand into gigabytes of padding that the inner turns into
+/// nothing, and which the caller's cap never sees. So the bytes between the two are paid from a
+/// credit that only output refills. It has room for two of zstd's largest blocks.
+const MAX_CREDIT: usize = 256 * 1024;
+const CREDIT_PER_OUTPUT_BYTE: usize = 4;
+
+/// Decodes one body in bounded memory. After an error it gives out nothing more.
+pub struct Decoder {
+    /// Takes the bytes from the wire.
+    outer: Stage,
+    inner: Option<Stage>,
+    credit: usize,
+    failed: bool,
+}
+
+impl Decoder {
+    /// A decoder for a `Content-Encoding` value, or `None` if the body is not encoded.
+    pub fn for_encodings(comma_separated: &str) -> Result<Option<Self>, Unreadable> {
+        let mut stages = comma_separated
+            .rsplit(',')
+            .map(|name| name.trim_matches([' ', '\t']))
+            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case("identity"))
+            .map(|name| Encoding::named(name).map(Stage::new));
+        let Some(outer) = stages.next().transpose()? else { return Ok(None) };
+        let inner = stages.next().transpose()?;
+        if stages.next().is_some() {
+            return Err(Unreadable);
+        }
+        Ok(Some(Self { outer, inner, credit: MAX_CREDIT, failed: false }))
+    }
+
+    /// Queues encoded bytes. Pull until `None` before pushing more, or the queue grows.
+    pub fn push(&mut self, chunk: Bytes) {
+        self.outer.push(chunk);
+    }
+
+    /// The next decoded piece, of at most 32 KiB, or `None` when more input is needed.
+    pub fn pull(&mut self) -> Result<Option<Bytes>, Unreadable> {
+        if self.failed {
+            return Err(Unreadable);
+        }
+        self.decode().inspect_err(|_| self.failed = true)
+    }
+
+    /// Checks that the body was complete. Call it once `pull` has returned `None`.
+    pub fn finish(&self) -> Result<(), Unreadable> {
+        let complete = self.outer.is_complete() && self.inner.iter().all(Stage::is_complete);
+        if complete && !self.failed { Ok(()) } else { Err(Unreadable) }
+    }
+
+    fn decode(&mut self) -> Result<Option<Bytes>, Unreadable> {
+        let Some(inner) = &mut self.inner else { return self.outer.pull() };
+        loop {
+            if let Some(decoded) = inner.pull()? {
+                self.credit = MAX_CREDIT.min(self.credit + CREDIT_PER_OUTPUT_BYTE * decoded.len());
+                return Ok(Some(decoded));
+            }
+            let Some(between) = self.outer.pull()? else { return Ok(None) };
+            self.credit = self.credit.checked_sub(between.len()).ok_or(Unreadable)?;
+            inner.push(between);
+        }
+    }
+}
+
+/// Undoes one encoding.
+struct Stage {
+    encoding: Encoding,
+    input: VecDeque<Bytes>,
+    /// `None` before the first stream and after each complete one.
+    codec: Option<Codec>,
+    has_started: bool,
+    output: Vec<u8>,
+}
+
+impl Stage {
+    fn new(encoding: Encoding) -> Self {
+        Self { encoding, input: VecDeque::new(), codec: None, has_started: false, output: vec![] }
+    }
+
+    fn push(&mut self, chunk: Bytes) {
+        if !chunk.is_empty() {
+            self.input.push_back(chunk);
+        }
+    }
+
+    fn pull(&mut self) -> Result<Option<Bytes>, Unreadable> {
+        loop {
+            let input = self.input.front().map_or(&[][..], |chunk| chunk);
+            let codec = match (&mut self.codec, input.first()) {
+                (Some(codec), _) => codec,
+                (None, None) => return Ok(None),
+                (None, Some(_)) if self.has_started && !self.encoding.concatenates() => {
+                    return Err(Unreadable);
+                }
+                (unset @ None, Some(&first_byte)) => {
+                    self.has_started = true;
+                    self.output.resize(OUTPUT_BYTES, 0);
+                    unset.insert(Codec::new(self.encoding, first_byte)?)
+                }
+            };
+            let progress = codec.step(input, &mut self.output)?;
+            self.consume(progress.read);
+            if progress.ended {
+                self.codec = None;
+            }
+            if progress.written > 0 {
+                // A copy, so that a small event does not pin a large buffer.
+                return Ok(Some(Bytes::copy_from_slice(&self.output[..progress.written])));
+            }
+            if progress.read == 0 && !progress.ended {
+                return if self.input.is_empty() { Ok(None) } else { Err(Unreadable) };
+            }
+        }
+    }
+
+    fn consume(&mut self, count: usize) {
+        if let Some(chunk) = self.input.front_mut() {
+            chunk.advance(count);
+            if chunk.is_empty() {
+                self.input.pop_front();
+            }
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        self.codec.is_none() && self.input.is_empty()
+    }
+}

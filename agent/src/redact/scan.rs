@@ -1,0 +1,112 @@
+//! Finds every spelling of a secret in a complete piece of text.
+//!
+//! The text is searched as it stands. Then each word that holds an escape is decoded by one layer
+//! and scanned again. Every stage is searched, and not only the last, because a secret may itself
+//! hold `%41` or `\n`, or follow a stray `%`.
+
+use std::ops::Range;
+
+use super::alphabet::Alphabet;
+use super::escape::Layer;
+use super::index::Index;
+use super::literal::Case;
+use super::number::{self, Number};
+use super::words;
+
+/// Layers peeled in any order. Each one more doubles the work that hostile text can cause.
+const MAX_MIXED_LAYERS: u8 = 3;
+/// Layers peeled when all are JSON, which does not branch.
+const MAX_JSON_LAYERS: u8 = 8;
+/// Words are decoded on the stack, in the smaller buffer if they fit, since it must be zeroed.
+const SHORT_WORD_BYTES: usize = 256;
+const LONG_WORD_BYTES: usize = 8192;
+
+pub struct Scan<'a> {
+    pub index: &'a Index,
+    pub numbers: &'a [Number],
+    pub alphabet: &'a Alphabet,
+    pub case: Case,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Depth {
+    layers: u8,
+    has_percent: bool,
+}
+
+impl Depth {
+    fn under(self, layer: Layer) -> Option<Self> {
+        let has_percent = self.has_percent || layer == Layer::Percent;
+        let limit = if has_percent { MAX_MIXED_LAYERS } else { MAX_JSON_LAYERS };
+        (self.layers < limit).then_some(Self { layers: self.layers + 1, has_percent })
+    }
+}
+
+impl Scan<'_> {
+    /// The spans that spell a secret, in no particular order. They may overlap or repeat.
+    pub fn find(&self, text: &[u8]) -> Vec<Range<usize>> {
+        let mut found = Vec::new();
+        // A number can be much shorter than the secret it equals: `12e6`.
+        let shortest = if self.numbers.is_empty() { self.index.shortest() } else { 1 };
+        if text.len() < shortest {
+            return found;
+        }
+        self.search(text, &mut found);
+        if has_introducer(text) {
+            words::for_each_escaped(text, self.alphabet, shortest, |word| {
+                let earlier = found.len();
+                self.search_under_escapes(&text[word.clone()], Depth::default(), &mut found);
+                for span in &mut found[earlier..] {
+                    *span = word.start + span.start..word.start + span.end;
+                }
+            });
+        }
+        found
+    }
+
+    fn search(&self, text: &[u8], found: &mut Vec<Range<usize>>) {
+        self.index.find(text, self.case, found);
+        if !self.numbers.is_empty() {
+            number::find(self.numbers, text, found);
+        }
+    }
+
+    fn search_under_escapes(&self, word: &[u8], depth: Depth, found: &mut Vec<Range<usize>>) {
+        for layer in [Layer::Json, Layer::Percent] {
+            let Some(depth) = depth.under(layer) else { continue };
+            if memchr::memchr(layer.introducer(), word).is_none() {
+                continue;
+            }
+            let earlier = found.len();
+            with_buffer(word.len(), |buffer| {
+                let decoded = layer.decode(word, buffer);
+                if decoded.len() < word.len() {
+                    self.search(decoded, found);
+                    self.search_under_escapes(decoded, depth, found);
+                }
+            });
+            if found.len() > earlier {
+                layer.trace_back(word, &mut found[earlier..]);
+            }
+        }
+    }
+}
+
+fn has_introducer(text: &[u8]) -> bool {
+    memchr::memchr2(Layer::Json.introducer(), Layer::Percent.introducer(), text).is_some()
+}
+
+fn with_buffer(len: usize, work: impl FnOnce(&mut [u8])) {
+    #[inline(never)] // Or every call would pay for the larger frame.
+    fn on_stack<const BYTES: usize>(work: impl FnOnce(&mut [u8])) {
+        work(&mut [0; BYTES]);
+    }
+
+    if len <= SHORT_WORD_BYTES {
+        on_stack::<SHORT_WORD_BYTES>(work);
+    } else if len <= LONG_WORD_BYTES {
+        on_stack::<LONG_WORD_BYTES>(work);
+    } else {
+        work(&mut vec![0; len]);
+    }
+}

@@ -1,0 +1,168 @@
+//! Content encodings.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
+use proptest::prelude::*;
+
+use super::super::{Decoder, Unreadable};
+use super::{for_all, split};
+
+/// Each format, and its name in `Content-Encoding`.
+const FORMATS: [(&str, &str); 5] =
+    [("gzip", "gzip"), ("zlib", "deflate"), ("raw", "deflate"), ("br", "br"), ("zstd", "zstd")];
+
+/// Finishes its stream when dropped.
+fn encoder<'a>(format: &str, sink: impl Write + 'a) -> Box<dyn Write + 'a> {
+    match format {
+        "gzip" => Box::new(GzEncoder::new(sink, Compression::fast())),
+        "zlib" => Box::new(ZlibEncoder::new(sink, Compression::fast())),
+        "raw" => Box::new(DeflateEncoder::new(sink, Compression::fast())),
+        "br" => Box::new(brotli::CompressorWriter::new(sink, 4096, 1, 22)),
+        _ => Box::new(zstd::Encoder::new(sink, 1).unwrap().auto_finish()),
+    }
+}
+
+fn compress(format: &str, plain: &[u8]) -> Vec<u8> {
+    let mut wire = Vec::new();
+    encoder(format, &mut wire).write_all(plain).unwrap();
+    wire
+}
+
+/// Decodes what it can of `wire`, and returns that with the decoder.
+fn feed(encodings: &str, wire: &[u8], size: usize) -> Result<(Vec<u8>, Decoder), Unreadable> {
+    let (mut plain, mut decoder) = (Vec::new(), Decoder::for_encodings(encodings)?.unwrap());
+    for chunk in split(wire, &[size]) {
+        decoder.push(chunk);
+        while let Some(piece) = decoder.pull()? {
+            assert!((1..=32 * 1024).contains(&piece.len()));
+            plain.extend_from_slice(&piece);
+        }
+    }
+    Ok((plain, decoder))
+}
+
+fn decode(encodings: &str, wire: &[u8], size: usize) -> Result<Vec<u8>, Unreadable> {
+    let (plain, decoder) = feed(encodings, wire, size)?;
+    decoder.finish().map(|()| plain)
+}
+
+fn sample() -> Vec<u8> {
+    (0..9000).flat_map(|index| format!("line {}\n", index % 700).into_bytes()).collect()
+}
+
+#[test]
+fn the_header_is_read_strictly() {
+    for (value, verdict) in [
+        ("", Ok(false)),
+        ("Identity, ", Ok(false)),
+        ("X-GZIP", Ok(true)),
+        ("br ,identity,\tzstd", Ok(true)),
+        ("gzip, gzip, gzip", Err(Unreadable)),
+        ("compress", Err(Unreadable)),
+        ("dcb, gzip", Err(Unreadable)),
+        ("gzip;q=1", Err(Unreadable)),
+    ] {
+        assert_eq!(Decoder::for_encodings(value).map(|decoder| decoder.is_some()), verdict, "{value}");
+    }
+}
+
+#[test]
+fn each_format_decodes_alone_and_stacked() {
+    let plain = sample();
+    for (format, name) in FORMATS {
+        let wire = compress(format, &plain);
+        for size in [1, 1 << 20] {
+            assert!(decode(name, &wire, size).as_ref() == Ok(&plain), "{format}");
+        }
+        for (outer, outer_name) in FORMATS {
+            let stacked = decode(&format!("{name}, {outer_name}"), &compress(outer, &wire), 100);
+            assert!(stacked.as_ref() == Ok(&plain), "{format} in {outer}");
+        }
+    }
+}
+
+#[test]
+fn only_gzip_and_zstd_may_be_concatenated() {
+    for (format, name) in FORMATS {
+        let wire = [compress(format, b"one "), compress(format, b""), compress(format, b"two")].concat();
+        let expected = matches!(format, "gzip" | "zstd").then(|| b"one two".to_vec());
+        for size in [1, 1000] {
+            assert_eq!(decode(name, &wire, size).ok(), expected, "{format}");
+        }
+    }
+}
+
+#[test]
+fn a_truncated_or_overlong_stream_is_an_error() {
+    for (format, name) in FORMATS {
+        let wire = compress(format, b"some text, some text");
+        assert_eq!(decode(name, b"", 1), Ok(Vec::new()));
+        for end in 1..wire.len() {
+            assert_eq!(decode(name, &wire[..end], 7), Err(Unreadable), "{format} cut at {end}");
+        }
+        assert_eq!(decode(name, &[&wire, &b"plain text"[..]].concat(), 7), Err(Unreadable), "{format}");
+    }
+}
+
+#[test]
+fn what_is_flushed_comes_out_at_once() {
+    for (format, name) in FORMATS {
+        for plain in [b"data: event\n\n".to_vec(), sample()] {
+            let mut wire = Vec::new();
+            let mut encoder = encoder(format, &mut wire);
+            encoder.write_all(&plain).and_then(|()| encoder.flush()).unwrap();
+            // Dropping it would end the stream.
+            std::mem::forget(encoder);
+            assert!(feed(name, &wire, 1 << 20).unwrap().0 == plain, "{format}");
+        }
+    }
+}
+
+#[test]
+fn a_bomb_is_decoded_only_as_far_as_it_is_pulled() {
+    let gibibytes = compress("zstd", &compress("zstd", &vec![0; 1 << 20]).repeat(1 << 14));
+    let mut decoder = Decoder::for_encodings("zstd, zstd").unwrap().unwrap();
+    decoder.push(gibibytes.into());
+    assert_eq!(decoder.pull().unwrap().unwrap().len(), 32 * 1024);
+}
+
+#[test]
+fn a_bomb_that_decodes_to_nothing_is_an_error() {
+    let empty_blocks = b"\0\0\0\xff\xff".repeat(100_000);
+    assert_eq!(feed("deflate, zstd", &compress("zstd", &empty_blocks), 1000).err(), Some(Unreadable));
+}
+
+#[test]
+fn a_large_window_is_an_error() {
+    for (window_log, is_allowed) in [(23, true), (24, false)] {
+        let empty_frame = [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 1, 0, 0];
+        assert_eq!(decode("zstd", &empty_frame, 1).is_ok(), is_allowed);
+    }
+    let params =
+        brotli::enc::BrotliEncoderParams { large_window: true, lgwin: 25, quality: 2, ..Default::default() };
+    let mut wire = Vec::new();
+    brotli::BrotliCompress(&mut &b"text"[..], &mut wire, &params).unwrap();
+    assert_eq!(decode("br", &wire, 100), Err(Unreadable));
+}
+
+#[test]
+fn an_error_is_final() {
+    let mut decoder = Decoder::for_encodings("gzip").unwrap().unwrap();
+    decoder.push("not gzip".into());
+    assert_eq!(decoder.pull(), Err(Unreadable));
+    decoder.push(compress("gzip", b"text").into());
+    assert_eq!((decoder.pull(), decoder.finish()), (Err(Unreadable), Err(Unreadable)));
+}
+
+#[test]
+fn no_damage_panics_a_decoder() {
+    let wires = FORMATS.map(|(format, name)| (name, compress(format, &sample()[..500])));
+    for_all(300, (0..wires.len(), any::<usize>(), any::<u8>(), 1..100_usize), |(format, at, byte, size)| {
+        let (name, mut wire) = wires[format].clone();
+        let at = at % wire.len();
+        wire[at] = byte;
+        let _ = decode(name, &wire, size);
+    });
+}
