@@ -1,0 +1,279 @@
+//! Writing a log. A record is with the kernel before `record` returns, so killing Postern loses none.
+
+use std::{
+    fs::{File, OpenOptions},
+    io::{self, Write},
+    ops::Deref,
+    os::unix::fs::{FileExt, OpenOptionsExt},
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+
+use super::{
+    chain::{self, Hash, MAX_LINE_BYTES, VERSION},
+    coalesce::{Coalescer, Fate},
+    key::SigningKey,
+    record::{Decision, Entry, Kind, LogName, Record},
+};
+use crate::{policy::Permit, refusal::Refusal};
+
+const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Watches every log of a node. It must not block.
+pub trait Observer: Send + Sync {
+    /// Each event once, whether it is written, counted or lost.
+    fn event(&self, record: &Record);
+    /// Each line, with its newline.
+    fn line(&self, _line: &[u8]) {}
+    /// Each signed line, once it and all before it are on the disk.
+    fn checkpoint(&self, _line: &[u8]) {}
+    fn write_failed(&self) {}
+}
+
+/// What a node's logs share.
+#[derive(Clone)]
+pub struct Recorder {
+    pub key: Arc<SigningKey>,
+    pub observer: Arc<dyn Observer>,
+    /// Past this size, a log takes no new request.
+    pub max_bytes: u64,
+}
+
+/// A permit whose decision is in the log. Dialling and injecting both take one.
+pub struct Recorded {
+    permit: Permit,
+    id: u64,
+}
+
+impl Recorded {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+}
+
+impl Deref for Recorded {
+    type Target = Permit;
+
+    fn deref(&self) -> &Permit {
+        &self.permit
+    }
+}
+
+pub struct AuditLog {
+    run: LogName,
+    file: File,
+    recorder: Recorder,
+    state: Mutex<(Tail, Coalescer)>,
+}
+
+struct Tail {
+    id: u64,
+    hash: Hash,
+    length: u64,
+    line: Vec<u8>,
+    signed_id: u64,
+    signed_at: Instant,
+    /// Events that could not be written since the last signed record.
+    lost: u64,
+    failing: bool,
+    sealed: bool,
+}
+
+impl AuditLog {
+    /// Fails if the log exists.
+    pub fn create(path: &Path, run: LogName, recorder: Recorder, about: serde_json::Value) -> Result<Self> {
+        let log = Self::open(path, OpenOptions::new().create_new(true), run, recorder)?;
+        let start = Record { about: Some(about), ..Record::new(Kind::Start) };
+        log.append(&mut log.state.lock().0, &start)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(log)
+    }
+
+    /// Goes on from a log's last whole line.
+    pub fn resume(path: &Path, run: LogName, recorder: Recorder) -> Result<Self> {
+        let log = Self::open(path, &mut OpenOptions::new(), run, recorder)?;
+        let discarded = log.find_tail().with_context(|| format!("cannot go on with {}", path.display()))?;
+        if !log.is_sealed() {
+            let detail =
+                (discarded > 0).then(|| format!("discarded {discarded} bytes of a partial record").into());
+            // On a full disk this fails as every record would, and requests are refused until it clears.
+            let _ = log.record(&Record { detail, ..Record::new(Kind::Restore) });
+        }
+        Ok(log)
+    }
+
+    fn open(path: &Path, options: &mut OpenOptions, run: LogName, recorder: Recorder) -> Result<Self> {
+        let file = options.read(true).append(true).mode(0o600).open(path);
+        let file = file.with_context(|| format!("cannot open {}", path.display()))?;
+        file.try_lock().with_context(|| format!("another process is writing {}", path.display()))?;
+        let tail = Tail {
+            id: 0,
+            hash: Hash::default(),
+            length: 0,
+            line: Vec::new(),
+            signed_id: 0,
+            signed_at: Instant::now(),
+            lost: 0,
+            failing: false,
+            sealed: false,
+        };
+        Ok(Self { run, file, recorder, state: Mutex::new((tail, Coalescer::default())) })
+    }
+
+    /// Gives the length of a partial last line, which a crash can leave and whose request never left.
+    fn find_tail(&self) -> Result<u64> {
+        let length = self.file.metadata()?.len();
+        let start = length.saturating_sub(2 * MAX_LINE_BYTES as u64);
+        let mut bytes = vec![0; (length - start) as usize];
+        self.file.read_exact_at(&mut bytes, start)?;
+        let mut lines = bytes.rsplit(|byte| *byte == b'\n');
+        let (partial, last) =
+            (lines.next().unwrap_or_default().len() as u64, lines.next().unwrap_or_default());
+        let (Some(parts), Ok(entry)) = (chain::split(last), serde_json::from_slice::<Entry>(last)) else {
+            bail!("its last line is not a record");
+        };
+        ensure!(entry.v == VERSION && entry.run == self.run, "it is in another format, or another run's");
+        let tail = &mut self.state.lock().0;
+        (tail.id, tail.hash, tail.length) = (entry.id, parts.hash, length - partial);
+        tail.sealed = entry.record.event == Kind::Seal;
+        if partial > 0 && !tail.sealed {
+            self.file.set_len(tail.length)?;
+        }
+        Ok(partial)
+    }
+
+    /// Records an allowed request. Without the result, nothing can be sent.
+    pub fn allow(&self, permit: Permit, record: impl FnOnce(&Permit) -> Record) -> Result<Recorded, Refusal> {
+        let record = Record { decision: Some(Decision::Allowed), ..record(&permit) };
+        let id = self.append(&mut self.state.lock().0, &record).map_err(|_| Refusal::AuditUnavailable)?;
+        self.recorder.observer.event(&record);
+        drop(record);
+        Ok(Recorded { permit, id })
+    }
+
+    /// Gives the record's id or, for a refusal in a flood, that of the record under which it is counted.
+    pub fn record(&self, record: &Record) -> Option<u64> {
+        self.recorder.observer.event(record);
+        let (tail, coalescer) = &mut *self.state.lock();
+        let may_flood = record.request.is_none() && record.decision.is_some_and(|it| it != Decision::Allowed);
+        let written = match may_flood.then(|| coalescer.admit(record)) {
+            Some(Ok(Fate::Held(id))) => return Some(id),
+            Some(Ok(Fate::Write(tally))) => self.append(tail, record).inspect(|id| tally.written_as(*id)),
+            _ => self.append(tail, record),
+        };
+        written.inspect_err(|_| tail.lost += record.times()).ok()
+    }
+
+    fn append(&self, tail: &mut Tail, record: &Record) -> io::Result<u64> {
+        if tail.sealed {
+            return Err(io::Error::other("the log is sealed"));
+        }
+        let written = self.write_line(tail, record);
+        if let Err(error) = &written {
+            self.recorder.observer.write_failed();
+            if !tail.failing {
+                tracing::error!(run = %self.run, "requests are refused, as the audit log cannot be written: {error}");
+            }
+        }
+        tail.failing = written.is_err();
+        written
+    }
+
+    fn write_line(&self, tail: &mut Tail, record: &Record) -> io::Result<u64> {
+        let ends_something =
+            record.request.is_some() || matches!(record.event, Kind::End | Kind::Seal | Kind::Restore);
+        if tail.length >= self.recorder.max_bytes && !ends_something && record.event != Kind::Operator {
+            return Err(io::Error::other("it has reached the node's audit.maxBytes"));
+        }
+        if tail.failing {
+            // The failed write may have left part of a line.
+            self.file.set_len(tail.length)?;
+        }
+        let (id, line) = (tail.id + 1, &mut tail.line);
+        line.clear();
+        let time = humantime::format_rfc3339_micros(SystemTime::now());
+        write!(line, r#"{{"v":{VERSION},"id":{id},"time":"{time}","run":"{}""#, self.run)?;
+        // The record's members go on in the same object.
+        let joint = line.len();
+        serde_json::to_writer(&mut *line, record)?;
+        line[joint] = b',';
+        line.pop();
+
+        let hash = chain::link(&tail.hash, line);
+        let sign = || self.recorder.key.sign(&chain::statement(&self.run, id, record.event, &hash));
+        let signature =
+            record.event.is_signed().then(|| sign().ok_or_else(|| io::Error::other("signing failed")));
+        chain::close(line, &hash, signature.transpose()?.as_ref());
+        if line.len() > MAX_LINE_BYTES {
+            return Err(io::Error::other("a record is longer than 1 MiB"));
+        }
+        (&self.file).write_all(line)?;
+
+        self.recorder.observer.line(line);
+        (tail.id, tail.hash) = (id, hash);
+        tail.length += line.len() as u64;
+        if record.event.is_signed() {
+            (tail.signed_id, tail.signed_at) = (id, Instant::now());
+        }
+        Ok(id)
+    }
+
+    /// To be called every second: writes the counts of floods, and a checkpoint when one is due.
+    pub fn tick(&self) {
+        self.flush_then_sign(Kind::Checkpoint, |tail| {
+            // A checkpoint is also how a failing log finds out that there is room again.
+            tail.failing
+                || tail.lost > 0
+                || tail.id > tail.signed_id && tail.signed_at.elapsed() >= CHECKPOINT_INTERVAL
+        });
+    }
+
+    /// Signs what is there, for a Postern that is about to stop.
+    pub fn checkpoint(&self) {
+        self.flush_then_sign(Kind::Checkpoint, |tail| tail.id > tail.signed_id);
+    }
+
+    /// False if the seal could not be written, and should be tried again.
+    pub fn seal(&self) -> bool {
+        self.flush_then_sign(Kind::Seal, |_| true);
+        self.is_sealed()
+    }
+
+    fn flush_then_sign(&self, kind: Kind, due: impl FnOnce(&Tail) -> bool) {
+        let mut state = self.state.lock();
+        let (tail, coalescer) = &mut *state;
+        coalescer.flush(|summary| self.append(tail, summary).is_ok());
+        let about = (tail.lost > 0).then(|| serde_json::json!({"lostEvents": tail.lost}));
+        if !due(tail) || self.append(tail, &Record { about, ..Record::new(kind) }).is_err() {
+            return;
+        }
+        (tail.lost, tail.sealed) = (0, kind == Kind::Seal);
+        let line = std::mem::take(&mut tail.line);
+        drop(state);
+        match self.file.sync_data() {
+            Ok(()) => self.recorder.observer.checkpoint(&line),
+            Err(error) => {
+                self.recorder.observer.write_failed();
+                tracing::error!(run = %self.run, "the audit log did not reach the disk: {error}");
+            }
+        }
+    }
+
+    pub fn is_sealed(&self) -> bool {
+        self.state.lock().0.sealed
+    }
+
+    /// Whether the disk refuses it. A log that is merely at its size limit is its own run's affair.
+    pub fn is_failing(&self) -> bool {
+        let tail = &self.state.lock().0;
+        tail.failing && tail.length < self.recorder.max_bytes
+    }
+
+    pub fn length(&self) -> u64 {
+        self.state.lock().0.length
+    }
+}

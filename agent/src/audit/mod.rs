@@ -1,0 +1,21 @@
+//! The record: a hash-chained, signed log for each run. `docs/audit.md` defines the format.
+
+mod chain;
+mod coalesce;
+mod key;
+mod ledger;
+mod log;
+mod read;
+mod record;
+mod report;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+pub use key::{PublicKey, SigningKey};
+pub use ledger::Ledger;
+pub use log::{AuditLog, Observer, Recorded, Recorder};
+pub use read::{Lines, is_in_use};
+pub use record::{Decision, Entry, Kind, LogName, Record};
+pub use report::report;
+pub use verify::{Verdict, verify};

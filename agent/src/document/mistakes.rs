@@ -1,0 +1,125 @@
+//! A mistake is a place, a problem and a remedy.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fmt,
+};
+
+use crate::text::Printable;
+
+/// Such as `services.api.allow[2]`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Place(String);
+
+impl Place {
+    pub fn root() -> Self {
+        Self(String::new())
+    }
+
+    pub fn key(&self, key: &str) -> Self {
+        // Shortened, so that one huge key is not copied into every place below it.
+        let key = &key[..key.floor_char_boundary(128)];
+        Self(if self.0.is_empty() { key.to_owned() } else { format!("{}.{key}", self.0) })
+    }
+
+    pub fn item(&self, index: usize) -> Self {
+        Self(format!("{}[{index}]", self.0))
+    }
+
+    /// This place, then each that holds it.
+    fn outwards(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(self.0.as_str()), |place| place.rfind(['.', '[']).map(|end| &place[..end]))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct Mistake {
+    /// Absent when the document came as JSON.
+    pub line: Option<usize>,
+    pub place: String,
+    pub problem: String,
+    pub remedy: String,
+}
+
+/// At least one mistake, in the order of their lines.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Mistakes {
+    pub source_name: String,
+    pub list: Vec<Mistake>,
+}
+
+impl Mistakes {
+    pub fn fatal(line: usize, problem: impl Into<String>, remedy: &str) -> Self {
+        let (problem, remedy) = (problem.into(), remedy.to_owned());
+        let list = vec![Mistake { line: Some(line), place: String::new(), problem, remedy }];
+        Self { source_name: String::new(), list }
+    }
+
+    pub fn in_file(self, path: &std::path::Path) -> Self {
+        Self { source_name: path.display().to_string(), ..self }
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Mistake { line, place, problem, remedy } in &self.list {
+            match (self.source_name.as_str(), line) {
+                ("", None) => {}
+                ("", Some(line)) => write!(out, "line {line}: ")?,
+                (name, None) => write!(out, "{}: ", Printable(name))?,
+                (name, Some(line)) => write!(out, "{}:{line}: ", Printable(name))?,
+            }
+            if !place.is_empty() {
+                write!(out, "{}: ", Printable(place))?;
+            }
+            writeln!(out, "{}\n    fix: {}", Printable(problem), Printable(remedy))?;
+        }
+        write!(out, "{} mistake{}", self.list.len(), if self.list.len() == 1 { "" } else { "s" })
+    }
+}
+
+/// Collects the mistakes of one document.
+#[derive(Default)]
+pub struct Findings {
+    lines: HashMap<String, usize>,
+    unreadable: HashSet<String>,
+    list: Vec<Mistake>,
+}
+
+impl Findings {
+    pub fn add(&mut self, place: &Place, problem: impl Into<String>, remedy: impl Into<String>) {
+        // What could not be read was left out, and its absence is no second mistake.
+        if place.outwards().any(|outer| self.unreadable.contains(outer)) {
+            return;
+        }
+        let line = place.outwards().chain([""]).find_map(|outer| self.lines.get(outer)).copied();
+        self.list.push(Mistake {
+            line,
+            place: place.0.clone(),
+            problem: problem.into(),
+            remedy: remedy.into(),
+        });
+    }
+
+    /// Notes a problem with its remedy, and gives the value if there was none.
+    pub fn check<T>(&mut self, place: &Place, result: Result<T, (String, impl Into<String>)>) -> Option<T> {
+        result.map_err(|(problem, remedy)| self.add(place, problem, remedy)).ok()
+    }
+
+    pub fn finish<T>(self, value: T) -> Result<T, Mistakes> {
+        if self.list.is_empty() { Ok(value) } else { Err(self.into_mistakes()) }
+    }
+
+    pub(super) fn mark_unreadable(&mut self, place: &Place) {
+        self.unreadable.insert(place.0.clone());
+    }
+
+    pub(super) fn set_line(&mut self, place: &Place, line: usize) {
+        self.lines.insert(place.0.clone(), line);
+    }
+
+    pub(super) fn into_mistakes(mut self) -> Mistakes {
+        self.list.sort_by_key(|mistake| mistake.line);
+        Mistakes { source_name: String::new(), list: self.list }
+    }
+}

@@ -1,0 +1,49 @@
+//! Reading a YAML document into typed settings, and reporting every mistake in it at once.
+
+mod mistakes;
+mod outline;
+mod shape;
+mod yaml;
+
+pub use mistakes::{Findings, Mistake, Mistakes, Place};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Room for some 40,000 rules.
+pub const MAX_BYTES: usize = 2 << 20;
+
+/// Reads what can be read. The caller checks the meaning, and adds to the findings.
+pub fn from_yaml<T: DeserializeOwned + JsonSchema>(bytes: &[u8]) -> Result<(T, Findings), Mistakes> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Mistakes::fatal(
+            1,
+            "the file is larger than 2 MiB",
+            "shorten it, with wildcards or parameters",
+        ));
+    }
+    let text = crate::text::decode(bytes)
+        .map_err(|line| Mistakes::fatal(line, "the file is not UTF-8 text", "save it as UTF-8"))?;
+    let findings = outline::survey(&text)?;
+    conform(yaml::parse(&text)?, findings)
+}
+
+/// The same, for a document that arrived as JSON and so has no lines.
+pub fn from_json<T: DeserializeOwned + JsonSchema>(value: Value) -> Result<(T, Findings), Mistakes> {
+    conform(value, Findings::default())
+}
+
+fn conform<T: DeserializeOwned + JsonSchema>(
+    mut value: Value,
+    mut findings: Findings,
+) -> Result<(T, Findings), Mistakes> {
+    let settings = schemars::generate::SchemaSettings::default().with(|it| it.inline_subschemas = true);
+    let schema = settings.into_generator().into_root_schema_for::<T>();
+    if shape::conform(&mut value, schema.as_value(), &Place::root(), &mut findings) {
+        match serde_json::from_value(value) {
+            Ok(typed) => return Ok((typed, findings)),
+            Err(error) => findings.add(&Place::root(), error.to_string(), "compare it with the manual"),
+        }
+    }
+    Err(findings.into_mistakes())
+}

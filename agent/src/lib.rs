@@ -1,0 +1,33 @@
+//! Postern: one guarded way out for an AI agent's traffic. `docs/architecture.md` is the map.
+//!
+//! The modules are listed from the top down, and each imports only from those after it.
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+// The doors.
+pub mod proxy;
+
+pub mod dns;
+pub mod lock;
+
+// Dialling, secrets and the record.
+pub mod upstream;
+
+pub mod credentials;
+
+pub mod audit;
+
+// Pure: no sockets, no files, and time passed in.
+pub mod policy;
+
+pub mod address;
+pub mod limits;
+pub mod redact;
+
+pub mod document;
+pub mod refusal;
+pub mod text;
+
+// Plumbing.
+mod files;
+mod sys;
+mod tasks;

@@ -1,0 +1,52 @@
+//! What the lock needs of a machine.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::{
+    mount::MountFlags,
+    thread::{CapabilitySet, capabilities},
+};
+
+/// The first long-term kernel with TCP options from `sock_ops`, namespace cookies and `cgroup.kill`.
+const OLDEST_KERNEL: [u32; 2] = [5, 15];
+const BPFFS: &str = "/sys/fs/bpf";
+
+pub fn check_root() -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "Postern needs root to attach its lock: run it with sudo");
+    let needed = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
+    ensure!(
+        capabilities(None)?.effective.contains(needed),
+        "Postern needs CAP_SYS_ADMIN and CAP_NET_ADMIN, and this root lacks them"
+    );
+    Ok(())
+}
+
+/// Gives the release.
+pub fn check_kernel() -> Result<String> {
+    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let numbers = release
+        .split(|character: char| !character.is_ascii_digit())
+        .map_while(|number| number.parse::<u32>().ok());
+    let [major, minor] = OLDEST_KERNEL;
+    ensure!(
+        numbers.ge(OLDEST_KERNEL),
+        "the lock needs Linux {major}.{minor} or later, and this is {release}"
+    );
+    Ok(release)
+}
+
+/// The folder for Postern's pins. Mounts bpffs in its usual place, if nothing has.
+pub fn pin_root() -> Result<PathBuf> {
+    // Two first starts at once would otherwise mount one over the other.
+    let turn = std::fs::File::open("/sys/fs").and_then(|folder| folder.lock().map(|()| folder));
+    let _turn = turn.context("cannot open /sys/fs: is sysfs mounted?")?;
+    let mounted =
+        rustix::fs::statfs(BPFFS).with_context(|| format!("{BPFFS} is missing: this kernel has no eBPF"))?;
+    if mounted.f_type as u32 != libc::BPF_FS_MAGIC as u32 {
+        let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+        rustix::mount::mount("bpf", BPFFS, "bpf", flags, c"mode=700")
+            .with_context(|| format!("cannot mount bpffs at {BPFFS}"))?;
+    }
+    Ok(Path::new(BPFFS).join("postern"))
+}

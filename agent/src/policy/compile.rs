@@ -1,0 +1,105 @@
+//! From a document to a policy, or to all of its mistakes.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    credential::Credential,
+    parameters::Declarations,
+    service::{Service, Surroundings},
+    spec::{CredentialSpec, PolicySpec},
+};
+use crate::{
+    address::NodeAddresses,
+    document::{Findings, Mistakes, Place},
+    limits::Limits,
+    text::quoted,
+};
+
+/// What a policy is compiled against.
+#[derive(Clone, Default, PartialEq)]
+pub struct Context {
+    pub addresses: NodeAddresses,
+    pub ceiling: Limits,
+    /// Credentials that the workspace defines, for services to name.
+    pub shared: BTreeMap<String, CredentialSpec>,
+}
+
+pub struct Policy {
+    pub spec: PolicySpec,
+    pub limits: Limits,
+    pub services: Vec<Arc<Service>>,
+    /// Its own, and the shared ones that it uses.
+    pub credentials: Vec<Arc<Credential>>,
+    pub(super) parameters: Declarations,
+}
+
+impl Policy {
+    /// `findings` holds what reading the document already found.
+    pub fn compile(spec: PolicySpec, context: &Context, mut findings: Findings) -> Result<Self, Mistakes> {
+        let policy = Self::read(spec, context, &mut findings);
+        findings.finish(policy)
+    }
+
+    fn read(spec: PolicySpec, context: &Context, findings: &mut Findings) -> Self {
+        let section = |key| Place::root().key(key);
+        match spec.version {
+            Some(1) => {}
+            Some(other) => {
+                findings.add(&section("version"), format!("version {other} is unknown"), "write `version: 1`")
+            }
+            None => findings.add(
+                &section("version"),
+                "the version is missing",
+                "start the file with `version: 1`",
+            ),
+        }
+        let parameters = Declarations::read(&spec.parameters, &section("parameters"), findings);
+        let limits = Limits::read(&spec.limits, &section("limits"), findings);
+
+        let named = spec.services.values().filter_map(|service| service.credential.as_ref());
+        let shared = named.filter_map(|name| context.shared.get_key_value(name));
+        let definitions: BTreeMap<_, _> = shared.chain(&spec.credentials).collect();
+        let read = |(name, definition): (&String, _)| {
+            let place = section("credentials").key(name);
+            (
+                name.clone(),
+                Credential::read(name, definition, &context.addresses, &place, findings).map(Arc::new),
+            )
+        };
+        let credentials: BTreeMap<_, _> = definitions.into_iter().map(read).collect();
+
+        let mut services = Vec::new();
+        let mut first_at = HashMap::new();
+        for (name, service) in &spec.services {
+            let place = section("services").key(name);
+            let credential = service.credential.as_ref().and_then(|wanted| {
+                let unknown = || {
+                    (format!("no credential is named {}", quoted(wanted)), "define it under `credentials`")
+                };
+                findings.check(&place.key("credential"), credentials.get(wanted).ok_or_else(unknown))?.clone()
+            });
+            let around = Surroundings {
+                credential,
+                parameters: &parameters,
+                default_limits: &limits.stream,
+                ceiling: &context.ceiling.stream,
+                node: &context.addresses,
+            };
+            let Some(read) = Service::read(name, service, around, &place, findings) else { continue };
+            let (first, transport) =
+                *first_at.entry((read.host.clone(), read.port)).or_insert((name, read.transport));
+            if first != name && (transport != read.transport || service.tunnel.is_some()) {
+                let problem =
+                    format!("`{first}` has the same host and port, and no rule can tell the two apart");
+                findings.add(&place, problem, "keep one, or make both HTTPS or both cleartext");
+            }
+            services.push(Arc::new(read));
+        }
+
+        let credentials = credentials.into_values().flatten().collect();
+        Self { spec, limits: limits.within(&context.ceiling), services, credentials, parameters }
+    }
+}

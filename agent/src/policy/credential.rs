@@ -1,0 +1,195 @@
+//! The owner's half of a policy: where a secret may go, and in what form.
+
+use std::sync::Arc;
+
+use http::{HeaderName, Method, header};
+
+use super::{
+    Flaw,
+    hosts::HostPattern,
+    path::{Effect, Target},
+    route::Route,
+    rule::Rule,
+    ruleset::RuleSet,
+    spec::{CredentialSpec, InjectSpec, SecretSource},
+};
+use crate::{
+    address::{Authority, NodeAddresses},
+    document::{Findings, Place},
+    text::{Name, quoted},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Injection {
+    Bearer,
+    Header { name: HeaderName, scheme: Option<String> },
+    Basic { user: String },
+    Query { name: String },
+}
+
+impl Injection {
+    /// For the audit log.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Bearer => "bearer",
+            Self::Header { .. } => "header",
+            Self::Basic { .. } => "basic",
+            Self::Query { .. } => "query",
+        }
+    }
+
+    fn read(spec: &InjectSpec, scheme: Option<&String>) -> Result<Self, Flaw> {
+        let is_token = |text: &str| HeaderName::try_from(text).is_ok();
+        match (spec, scheme) {
+            (InjectSpec::Header(_), Some(scheme)) if !is_token(scheme) => {
+                Err(("the scheme is not one word".into(), "write it like `scheme: token`"))
+            }
+            (InjectSpec::Header(name), _) => match HeaderName::try_from(name) {
+                Ok(name) if !steers_the_request(&name) => Ok(Self::Header { name, scheme: scheme.cloned() }),
+                _ => {
+                    Err(("this header cannot carry a secret".into(), "give only its name, like `x-api-key`"))
+                }
+            },
+            (_, Some(_)) => {
+                Err(("only a header takes a `scheme`".into(), "write `inject: {header: authorization}`"))
+            }
+            (InjectSpec::Bearer, _) => Ok(Self::Bearer),
+            (InjectSpec::Basic(user), _) if user.contains(':') || user.contains(char::is_control) => {
+                Err(("this is not a user name".into(), "give only the user: the secret is the password"))
+            }
+            (InjectSpec::Basic(user), _) => Ok(Self::Basic { user: user.clone() }),
+            (InjectSpec::Query(name), _) if is_token(name) => Ok(Self::Query { name: name.clone() }),
+            (InjectSpec::Query(_), _) => {
+                Err(("this is not a parameter's name".into(), "write it like `{query: key}`"))
+            }
+        }
+    }
+}
+
+fn steers_the_request(name: &HeaderName) -> bool {
+    use header::{
+        ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRAILER, TRANSFER_ENCODING, UPGRADE,
+    };
+    [ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRAILER, TRANSFER_ENCODING, UPGRADE]
+        .contains(name)
+}
+
+pub struct Credential {
+    pub name: Name,
+    pub source: SecretSource,
+    pub injection: Injection,
+    pub placeholder_env: Option<String>,
+    pub disabled: bool,
+    pub(super) cleartext: bool,
+    pub(super) route: Arc<Route>,
+    hosts: Vec<(HostPattern, u16)>,
+    paths: Option<RuleSet>,
+}
+
+impl Credential {
+    pub fn read(
+        name: &str,
+        spec: &CredentialSpec,
+        node: &NodeAddresses,
+        place: &Place,
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let name = findings.check(place, read_name(name));
+        if spec.hosts.is_empty() {
+            findings.add(&place.key("hosts"), "the secret may go nowhere", "add `hosts: [api.example.com]`");
+        }
+        let hosts = spec.hosts.iter().enumerate();
+        let hosts: Vec<_> = hosts
+            .map(|(index, text)| findings.check(&place.key("hosts").item(index), read_host(text)))
+            .collect();
+        let paths = spec.paths.as_ref().map(|paths| read_paths(paths, &place.key("paths"), findings));
+        let source = findings.check(&place.key("secret"), read_source(spec.secret.as_ref()));
+
+        let missing =
+            ("the form of the secret is missing".into(), "add `inject: bearer`, or `{header: NAME}`");
+        let injection = spec.inject.as_ref().ok_or(missing);
+        let injection = injection.and_then(|inject| Injection::read(inject, spec.scheme.as_ref()));
+        let injection = findings.check(&place.key("inject"), injection);
+
+        if let Some(variable) = &spec.placeholder_env {
+            findings.check(&place.key("placeholderEnv"), check_variable(variable));
+        }
+        let upstream = spec.upstream.clone().unwrap_or_default();
+        let route = Arc::new(Route::read(&upstream, node, &place.key("upstream"), findings));
+        Some(Self {
+            name: name?,
+            source: source?,
+            injection: injection?,
+            placeholder_env: spec.placeholder_env.clone(),
+            disabled: spec.disabled,
+            cleartext: spec.cleartext,
+            route,
+            hosts: hosts.into_iter().collect::<Option<Vec<_>>>().filter(|hosts| !hosts.is_empty())?,
+            paths,
+        })
+    }
+
+    pub(super) fn reaches(&self, host: &HostPattern, port: u16) -> bool {
+        self.hosts.iter().any(|(own, own_port)| *own_port == port && own.covers(host))
+    }
+
+    pub(super) fn bounds_hold(&self, method: &Method, target: &Target) -> bool {
+        self.paths.as_ref().is_none_or(|paths| !paths.matching(method, target).is_empty())
+    }
+}
+
+pub(super) fn read_name(text: &str) -> Result<Name, (String, String)> {
+    text.parse()
+        .map_err(|rule: crate::text::BadName| (format!("{} is not a name", quoted(text)), rule.to_string()))
+}
+
+fn read_host(text: &str) -> Result<(HostPattern, u16), Flaw> {
+    let (host, port) = Authority::split(text).map_err(|_| HostPattern::diagnose(text))?;
+    Ok((HostPattern::parse(host)?, port.unwrap_or(443)))
+}
+
+fn read_paths(paths: &[String], place: &Place, findings: &mut Findings) -> RuleSet {
+    let mut bounds = RuleSet::new(Effect::Allow);
+    for (index, path) in paths.iter().enumerate() {
+        let rule = if path.contains("${") {
+            Err((
+                "a run's parameter cannot choose where a secret goes".into(),
+                "write the path out, or use `*`",
+            ))
+        } else if path.starts_with('/') {
+            Rule::parse(&format!("* {path}"), Effect::Allow)
+        } else {
+            Rule::parse(path, Effect::Allow)
+        };
+        if let Some(rule) = findings.check(&place.item(index), rule) {
+            bounds.insert(0, path.as_str().into(), rule);
+        }
+    }
+    bounds
+}
+
+fn read_source(source: Option<&SecretSource>) -> Result<SecretSource, Flaw> {
+    let source = source
+        .ok_or(("the secret's source is missing".into(), "add `secret: {env: NAME}`, or `{file: PATH}`"))?;
+    match source {
+        SecretSource::Env(variable) => check_variable(variable)?,
+        SecretSource::Store(name) if name.parse::<Name>().is_err() => {
+            return Err((
+                "this is not a secret's name".into(),
+                "give the name that `postern secret list` shows",
+            ));
+        }
+        SecretSource::Store(_) | SecretSource::File(_) => {}
+    }
+    Ok(source.clone())
+}
+
+fn check_variable(name: &str) -> Result<(), Flaw> {
+    let valid = name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if valid {
+        Ok(())
+    } else {
+        Err(("this is not a variable's name".into(), "write it like `API_TOKEN`, with no `$`"))
+    }
+}

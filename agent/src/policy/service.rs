@@ -1,0 +1,189 @@
+//! The run's half of a policy: one host and port, and what may be asked of it.
+
+use std::sync::Arc;
+
+use super::{
+    credential::{Credential, read_name},
+    hosts::HostPattern,
+    parameters::Declarations,
+    path::Effect,
+    route::Route,
+    rule::Rule,
+    spec::{ServiceSpec, TunnelSpec},
+};
+use crate::{
+    address::{Host, NodeAddresses},
+    document::{Findings, Place},
+    limits::StreamLimits,
+    text::Name,
+};
+
+/// The same on both sides of Postern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Https,
+    Http,
+    TlsTunnel,
+    TcpTunnel,
+}
+
+pub struct Service {
+    pub name: Name,
+    pub port: u16,
+    pub transport: Transport,
+    pub credential: Option<Arc<Credential>>,
+    pub route: Arc<Route>,
+    pub limits: StreamLimits,
+    pub keep_client_credentials: bool,
+    pub keep_set_cookie: bool,
+    pub log_paths: bool,
+    pub(super) host: HostPattern,
+    pub(super) allow: Vec<Arc<str>>,
+    pub(super) deny: Vec<Arc<str>>,
+}
+
+/// What a service takes from the rest of its policy.
+pub(super) struct Surroundings<'a> {
+    /// `None` also where the named credential has mistakes of its own.
+    pub credential: Option<Arc<Credential>>,
+    pub parameters: &'a Declarations,
+    pub default_limits: &'a StreamLimits,
+    pub ceiling: &'a StreamLimits,
+    pub node: &'a NodeAddresses,
+}
+
+impl Service {
+    pub(super) fn read(
+        name: &str,
+        spec: &ServiceSpec,
+        around: Surroundings,
+        place: &Place,
+        findings: &mut Findings,
+    ) -> Option<Self> {
+        let name = findings.check(place, read_name(name));
+        let host = spec.host.as_deref().ok_or(("the host is missing".into(), "add `host: api.example.com`"));
+        let host = findings.check(&place.key("host"), host.and_then(HostPattern::parse));
+        let port = spec.port.unwrap_or(if spec.cleartext { 80 } else { 443 });
+        check_combinations(spec, place, findings);
+
+        let route = match &around.credential {
+            Some(credential) => credential.route.clone(),
+            None => {
+                let upstream = spec.upstream.clone().unwrap_or_default();
+                Arc::new(Route::read(&upstream, around.node, &place.key("upstream"), findings))
+            }
+        };
+        if let Some(HostPattern::Exact(Host::Ip(address))) = &host
+            && spec.credential.is_some() == around.credential.is_some()
+        {
+            findings.check(&place.key("host"), route.judge_fixed(*address, around.node));
+        }
+        if let (Some(credential), Some(host)) = (&around.credential, &host) {
+            check_destination(credential, host, port, &place.key("credential"), findings);
+        }
+        let cleartext =
+            port == 80 || around.credential.as_ref().map_or(spec.cleartext, |it| it.cleartext && port != 443);
+        let transport = match spec.tunnel {
+            Some(TunnelSpec::Tls) => Transport::TlsTunnel,
+            Some(TunnelSpec::Tcp) => Transport::TcpTunnel,
+            None if cleartext => Transport::Http,
+            None => Transport::Https,
+        };
+
+        let allow = read_rules(&spec.allow, Effect::Allow, around.parameters, &place.key("allow"), findings);
+        let deny = read_rules(&spec.deny, Effect::Deny, around.parameters, &place.key("deny"), findings);
+        let limits = StreamLimits::read(&spec.limits, &place.key("limits"), findings);
+        Some(Self {
+            name: name?,
+            host: host?,
+            port,
+            transport,
+            credential: around.credential,
+            route,
+            limits: limits.or(around.default_limits).within(around.ceiling),
+            keep_client_credentials: spec.keep_client_credentials,
+            keep_set_cookie: spec.keep_set_cookie,
+            log_paths: spec.log_paths.unwrap_or(true),
+            allow,
+            deny,
+        })
+    }
+
+    /// Whether a stream that began under `earlier` is one that this service would have made the same way.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let secret =
+            |service: &Self| service.credential.as_ref().map(|it| (it.source.clone(), it.injection.clone()));
+        self.route == earlier.route
+            && secret(self) == secret(earlier)
+            && (self.keep_client_credentials || !earlier.keep_client_credentials)
+    }
+}
+
+fn check_combinations(spec: &ServiceSpec, place: &Place, findings: &mut Findings) {
+    if spec.credential.is_some() {
+        for (key, present) in [("upstream", spec.upstream.is_some()), ("cleartext", spec.cleartext)] {
+            if present {
+                let problem = format!("a service with a credential may not have its own `{key}`");
+                findings.add(
+                    &place.key(key),
+                    problem,
+                    "move it to the credential, which decides where its secret goes",
+                );
+            }
+        }
+    }
+    if spec.tunnel.is_some() {
+        let own_roots = spec.upstream.as_ref().is_some_and(|upstream| upstream.ca.is_some());
+        for (key, present) in [
+            ("credential", spec.credential.is_some()),
+            ("allow", !spec.allow.is_empty()),
+            ("deny", !spec.deny.is_empty()),
+            ("cleartext", spec.cleartext),
+            ("upstream", own_roots),
+        ] {
+            if present {
+                let problem = "Postern does not read a tunnel, so rules, credentials and a CA do not apply";
+                findings.add(&place.key(key), problem, "remove this, or remove `tunnel`");
+            }
+        }
+    }
+    if spec.tunnel == Some(TunnelSpec::Tcp) && spec.port.is_none() {
+        findings.add(&place.key("port"), "a TCP tunnel has no usual port", "add one, like `port: 22`");
+    }
+    if spec.port == Some(53) {
+        findings.add(&place.key("port"), "port 53 always goes to Postern's own DNS stub", "use another port");
+    }
+}
+
+fn check_destination(
+    credential: &Credential,
+    host: &HostPattern,
+    port: u16,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    let name = &credential.name;
+    if !credential.reaches(host, port) {
+        let problem = format!("the credential `{name}` may not go to {host}:{port}");
+        findings.add(place, problem, format!("its owner can add `{host}:{port}` to its `hosts`"));
+    } else if port == 80 && !credential.cleartext {
+        let problem = format!("port 80 would carry the secret of `{name}` in cleartext");
+        findings.add(place, problem, "use port 443, or set `cleartext: true` on the credential");
+    }
+}
+
+fn read_rules(
+    rules: &[String],
+    effect: Effect,
+    parameters: &Declarations,
+    place: &Place,
+    findings: &mut Findings,
+) -> Vec<Arc<str>> {
+    for (index, text) in rules.iter().enumerate() {
+        let sample = parameters.sample(text, effect == Effect::Allow);
+        if let Err((problem, remedy)) = sample.and_then(|sample| Rule::parse(&sample, effect)) {
+            findings.add(&place.item(index), problem, remedy);
+        }
+    }
+    rules.iter().map(|text| text.as_str().into()).collect()
+}

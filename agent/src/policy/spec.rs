@@ -1,0 +1,142 @@
+//! The policy document. What must be present is checked when it is compiled, so that one missing key
+//! does not hide the other mistakes.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::limits::{LimitsSpec, StreamLimitsSpec};
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PolicySpec {
+    /// Always 1.
+    pub version: Option<u32>,
+    /// Values that each run is given, for use in rules as `${name}`.
+    pub parameters: BTreeMap<String, ParameterSpec>,
+    /// The owner's half: where a secret may go.
+    pub credentials: BTreeMap<String, CredentialSpec>,
+    /// The run's half: what it may ask for.
+    pub services: BTreeMap<String, ServiceSpec>,
+    pub limits: LimitsSpec,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ParameterSpec {
+    /// Exactly this many path segments. One by default.
+    #[schemars(range(min = 1, max = 32))]
+    pub segments: Option<u8>,
+    /// A regular expression that the whole value must match.
+    pub pattern: Option<String>,
+    /// Without a value, the rules that use it allow nothing.
+    pub optional: bool,
+    /// The value is kept out of the audit log.
+    pub personal: bool,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct CredentialSpec {
+    /// `host` or `host:port`, with 443 by default.
+    pub hosts: Vec<String>,
+    /// Bounds within the hosts, such as `/v1/**`.
+    pub paths: Option<Vec<String>>,
+    pub secret: Option<SecretSource>,
+    pub inject: Option<InjectSpec>,
+    /// Goes before the secret in a header, with a space between: `token`, say.
+    pub scheme: Option<String>,
+    /// A variable to fill with an inert value, for clients that demand a token.
+    pub placeholder_env: Option<String>,
+    /// The secret may travel without TLS, to any of its ports but 443.
+    pub cleartext: bool,
+    pub upstream: Option<UpstreamSpec>,
+    /// Its requests are refused.
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum SecretSource {
+    /// A variable in Postern's own environment.
+    Env(String),
+    /// A file, relative to the policy.
+    File(PathBuf),
+    /// A secret in the workspace's encrypted store.
+    Store(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub enum InjectSpec {
+    /// `Authorization: Bearer SECRET`.
+    Bearer,
+    /// The value of this header.
+    Header(String),
+    /// The password of this user.
+    Basic(String),
+    /// The value of this query parameter.
+    Query(String),
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    /// A name, an IP address, or `*.example.com`: one or more labels, never the bare domain.
+    pub host: Option<String>,
+    #[schemars(range(min = 1))]
+    pub port: Option<u16>,
+    pub credential: Option<String>,
+    /// `METHOD /path`. `*` stays inside a segment, and `**` crosses them.
+    pub allow: Vec<String>,
+    /// Wins over `allow`.
+    pub deny: Vec<String>,
+    /// Carry the bytes unread, with no rules and no credential.
+    pub tunnel: Option<TunnelSpec>,
+    /// Plain HTTP, which port 80 implies.
+    pub cleartext: bool,
+    /// Forward the credential headers that the run attaches.
+    pub keep_client_credentials: bool,
+    /// Pass `Set-Cookie` back from a service that has a credential.
+    pub keep_set_cookie: bool,
+    /// False keeps paths out of the audit log.
+    pub log_paths: Option<bool>,
+    pub limits: StreamLimitsSpec,
+    pub upstream: Option<UpstreamSpec>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum TunnelSpec {
+    /// TLS whose server name must be the host.
+    Tls,
+    /// Any TCP stream.
+    Tcp,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct UpstreamSpec {
+    /// In place of DNS. The address table still judges them.
+    pub addresses: Vec<String>,
+    /// Opens part of the address table for this service alone.
+    pub allow_addresses: Vec<String>,
+    /// The PEM certificates to trust in place of the public roots, relative to the policy.
+    pub ca_file: Option<PathBuf>,
+    /// The same, inline.
+    pub ca: Option<String>,
+}
+
+impl PolicySpec {
+    pub fn upstreams(&self) -> impl Iterator<Item = &UpstreamSpec> {
+        let of_credentials = self.credentials.values().map(|credential| &credential.upstream);
+        of_credentials.chain(self.services.values().map(|service| &service.upstream)).flatten()
+    }
+}

@@ -1,0 +1,209 @@
+//! From an accepted socket to the protocol that it carries.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures_util::future::BoxFuture;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::timeout,
+};
+use tokio_rustls::StartHandshake;
+
+use super::{
+    gateway::Gateway,
+    hello::{Opening, read_opening},
+    relay,
+    serve::{self, Binding, Client},
+    socket::{GentleEnd, Io, Socket},
+};
+use crate::{
+    address::{Authority, Host},
+    audit::{Kind, Record},
+    dns::POSTERN_ADDRESS,
+    lock,
+    policy::Transport,
+    refusal::Refusal,
+};
+
+/// What `$POSTERN_PROXY` names.
+pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(POSTERN_ADDRESS), 3128);
+/// For the first byte, and then again for the handshake. Browsers open connections ahead of need.
+const OPENING_DEADLINE: Duration = Duration::from_secs(60);
+/// A connection that will be refused gets this long to say something that can be answered.
+const REFUSAL_DEADLINE: Duration = Duration::from_secs(1);
+/// Connections past the run's limit that are kept long enough to be told so.
+const OVERFLOW: usize = 32;
+
+pub async fn listen(gateway: Arc<Gateway>, listener: TcpListener) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => identify(&gateway, stream),
+            Err(error) => {
+                // Out of descriptors, most likely. The connection waits in the backlog.
+                tracing::warn!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        }
+    }
+}
+
+fn identify(gateway: &Arc<Gateway>, stream: TcpStream) {
+    let destination = lock::original_destination(&stream);
+    let _ = stream.set_nodelay(true);
+    let (socket, others) = Socket::new(stream, gateway.clone());
+    let (limit, end) = (gateway.mandate.load().limits().connections(), socket.end.clone());
+    let Some(destination) = destination else {
+        gateway.refuse(Record::new(Kind::Connection), Refusal::Unsteered);
+        return;
+    };
+    let authority =
+        Authority { host: gateway.stub.names.host_at(destination.ip()), port: destination.port() };
+    let crowded = (others >= limit).then_some(Refusal::TooManyConnections);
+    if others >= limit + OVERFLOW {
+        gateway.refuse(Record::new(Kind::Connection).to(&authority), Refusal::TooManyConnections);
+    } else if destination.port() == 53 {
+        let stub = gateway.stub.clone();
+        end.allow();
+        gateway.tasks.spawn(async move { stub.serve_tcp(socket).await });
+    } else if destination == PROXY_ADDRESS && crowded.is_none() {
+        let client = Client::new(gateway.clone(), Binding::Proxy, false, end);
+        gateway.tasks.spawn(serve::http1(Arc::new(client), Box::new(socket)));
+    } else {
+        gateway.tasks.spawn(carry(gateway.clone(), Box::new(socket), authority, end, crowded));
+    }
+}
+
+/// Serves a stream that the run opened to `authority`, directly or by CONNECT.
+pub(super) fn carry(
+    gateway: Arc<Gateway>,
+    stream: Box<dyn Io>,
+    authority: Authority,
+    end: GentleEnd,
+    refusal: Option<Refusal>,
+) -> BoxFuture<'static, ()> {
+    Box::pin(async move {
+        let transport = refusal.map_or_else(|| gateway.mandate.load().scope.transport(&authority), Err);
+        let unanswered = match transport {
+            // The server may be the one to speak first.
+            Ok(Transport::TcpTunnel) => return relay::tunnel(&gateway, stream, &authority).await,
+            Ok(Transport::TlsTunnel) => tunnel_by_name(&gateway, stream, &authority).await,
+            Ok(Transport::Https | Transport::Http) => {
+                intercept(&gateway, stream, &authority, end, None).await
+            }
+            Err(refusal) => {
+                let explained = intercept(&gateway, stream, &authority, end, Some(refusal)).await;
+                explained.map_err(|Unanswered { detail, .. }| Unanswered { refusal: Some(refusal), detail })
+            }
+        };
+        if let Err(Unanswered { refusal: Some(refusal), detail }) = unanswered {
+            let detail = detail.map(|text| Record::bounded(text.into()));
+            gateway.refuse(Record { detail, ..Record::new(Kind::Connection).to(&authority) }, refusal);
+        }
+    })
+}
+
+/// A connection that ended with no request on record.
+#[derive(Default)]
+pub(super) struct Unanswered {
+    /// `None` if the client merely left it unused.
+    pub refusal: Option<Refusal>,
+    pub detail: Option<String>,
+}
+
+impl Unanswered {
+    pub fn because(refusal: Refusal, detail: impl ToString) -> Self {
+        Self { refusal: Some(refusal), detail: Some(detail.to_string()) }
+    }
+}
+
+async fn open(stream: Box<dyn Io>, deadline: Duration) -> Result<Opening, Unanswered> {
+    match timeout(deadline, read_opening(stream)).await {
+        Ok(Ok(opening)) => Ok(opening),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            Err(Unanswered::because(Refusal::HandshakeFailed, error))
+        }
+        _ => Err(Unanswered::default()),
+    }
+}
+
+fn server_name(hello: &rustls::server::Accepted) -> Option<Result<Host, Unanswered>> {
+    let parse = |name: &str| {
+        name.parse().map_err(|_| Unanswered::because(Refusal::WrongHost, "the server name is not a host"))
+    };
+    hello.client_hello().server_name().map(parse)
+}
+
+async fn tunnel_by_name(
+    gateway: &Arc<Gateway>,
+    stream: Box<dyn Io>,
+    authority: &Authority,
+) -> Result<(), Unanswered> {
+    let Opening { stream, tls } = open(stream, OPENING_DEADLINE).await?;
+    let hello =
+        tls.ok_or_else(|| Unanswered::because(Refusal::CleartextNotAllowed, "the client did not start TLS"))?;
+    // Without a name, a shared front end would choose the site by something that Postern cannot see.
+    match (server_name(&hello).transpose()?, &authority.host) {
+        (Some(named), host) if named == *host => {}
+        (None, Host::Ip(_)) => {}
+        (Some(named), _) => {
+            return Err(Unanswered::because(Refusal::WrongHost, format!("the server name is {named}")));
+        }
+        (None, _) => return Err(Unanswered::because(Refusal::WrongHost, "there is no server name")),
+    }
+    relay::tunnel(gateway, Box::new(stream), authority).await;
+    Ok(())
+}
+
+async fn intercept(
+    gateway: &Arc<Gateway>,
+    stream: Box<dyn Io>,
+    authority: &Authority,
+    end: GentleEnd,
+    mut refusal: Option<Refusal>,
+) -> Result<(), Unanswered> {
+    let deadline = if refusal.is_some() { REFUSAL_DEADLINE } else { OPENING_DEADLINE };
+    let Opening { stream, tls } = open(stream, deadline).await?;
+    let secure = tls.is_some();
+    let (stream, http2): (Box<dyn Io>, _) = match tls {
+        None => {
+            let http2 = stream.read.starts_with(b"PRI ");
+            (Box::new(stream), http2)
+        }
+        Some(hello) => {
+            // The leaf is for the name that the client expects, so that it can read why it is refused.
+            let named = server_name(&hello).transpose()?.unwrap_or_else(|| authority.host.clone());
+            if named != authority.host && refusal != Some(Refusal::TooManyConnections) {
+                refusal = Some(Refusal::WrongHost);
+            }
+            let failed = |error: &dyn std::fmt::Display| Unanswered::because(Refusal::HandshakeFailed, error);
+            let config = gateway.ca.server_for(&named, SystemTime::now()).map_err(|error| failed(&error))?;
+            let handshake = Box::pin(timeout(
+                OPENING_DEADLINE,
+                StartHandshake::from_parts(*hello, stream.stream).into_stream(config),
+            ));
+            let stream = handshake.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+            let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            (Box::new(stream), http2)
+        }
+    };
+
+    let binding =
+        refusal.map_or(Binding::To(authority.clone()), |it| Binding::Refused(authority.clone(), it));
+    let client = Arc::new(Client::new(gateway.clone(), binding, secure, end));
+    let serving: BoxFuture<()> = if http2 {
+        Box::pin(serve::http2(client.clone(), stream))
+    } else {
+        Box::pin(serve::http1(client.clone(), stream))
+    };
+    match refusal {
+        // So that the run's next request is judged by the scope as it is then.
+        Some(_) => drop(timeout(5 * REFUSAL_DEADLINE, serving).await),
+        None => serving.await,
+    }
+    if client.was_answered() { Ok(()) } else { Err(Unanswered { refusal, detail: None }) }
+}

@@ -1,0 +1,233 @@
+//! One allowed request, WebSocket or tunnel, from its decision to its outcome. The outcome is recorded
+//! when the exchange is dropped, so no cancellation can lose it.
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures_util::future::AbortHandle;
+use parking_lot::Mutex;
+
+use super::gateway::{Gateway, Mandate, Refused};
+use crate::{
+    address,
+    audit::{Kind, Record, Recorded},
+    limits::{Direction, StreamLimits},
+    redact::Needles,
+    refusal::Refusal,
+    tasks::Tasks,
+    upstream::Failure,
+};
+
+/// Once one side has finished, a silent other side is not waited for long.
+const HALF_CLOSED_IDLE: Duration = Duration::from_secs(120);
+
+pub struct Exchange {
+    pub gateway: Arc<Gateway>,
+    /// The one that decided it.
+    pub mandate: Arc<Mandate>,
+    pub permit: Recorded,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+struct State {
+    limits: StreamLimits,
+    /// The task that serves the client's side.
+    driver: Option<AbortHandle>,
+    last_active: Instant,
+    stage: Stage,
+    bytes: [u64; 2],
+    address: Option<IpAddr>,
+    status: Option<u16>,
+    added: Option<Duration>,
+    masked: u64,
+    failure: Option<Failure>,
+    /// The id of the outcome's record, once it has been written.
+    concluded: Option<Option<u64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    Waiting,
+    Streaming,
+    HalfClosed,
+    Complete,
+}
+
+impl Exchange {
+    pub fn new(gateway: Arc<Gateway>, mandate: Arc<Mandate>, permit: Recorded, began: Instant) -> Arc<Self> {
+        let state = Mutex::new(State {
+            limits: permit.service().limits,
+            driver: Tasks::current(),
+            last_active: began,
+            stage: Stage::Waiting,
+            bytes: [0, 0],
+            address: None,
+            status: None,
+            added: None,
+            masked: 0,
+            failure: None,
+            concluded: None,
+        });
+        Arc::new(Self { gateway, mandate, permit, began, state })
+    }
+
+    /// What to mask, on a service with a credential.
+    pub fn needles(&self) -> Option<&Arc<Needles>> {
+        self.permit.service().credential.as_ref().map(|_| self.mandate.keyring.needles())
+    }
+
+    pub fn limits(&self) -> StreamLimits {
+        self.state.lock().limits
+    }
+
+    /// For a task that takes the client's side over. False if the exchange was cut meanwhile.
+    pub fn drive_from_here(&self) -> bool {
+        let mut state = self.state.lock();
+        state.driver = Tasks::current();
+        state.failure.is_none()
+    }
+
+    pub fn dialled(&self, address: Option<IpAddr>) {
+        self.state.lock().address = address;
+    }
+
+    pub fn answered(&self, status: u16, added: Duration) {
+        let mut state = self.state.lock();
+        (state.status, state.added, state.last_active) = (Some(status), Some(added), Instant::now());
+    }
+
+    pub fn reach(&self, stage: Stage) {
+        self.state.lock().stage = stage;
+    }
+
+    pub fn note_masks(&self, count: u64, place: &'static str) {
+        if count == 0 {
+            return;
+        }
+        let mut state = self.state.lock();
+        state.masked += count;
+        // The first is recorded at once, as the stream may last for hours. The outcome has the total.
+        if state.masked == count {
+            self.gateway.audit.record(&Record { detail: Some(place.into()), ..self.linked(Kind::Redaction) });
+        }
+    }
+
+    /// Counts bytes as they arrive. Past a cap or a budget, `chunk` is shortened to what still fits.
+    pub fn admit(&self, direction: Direction, chunk: &mut Bytes) -> Result<(), Refusal> {
+        let mut state = self.state.lock();
+        let offered = chunk.len() as u64;
+        let (cap, too_large) = state.limits.cap(direction);
+        let within_cap = offered.min(cap.saturating_sub(state.bytes[direction as usize]));
+        let (budget, spent) = self.gateway.mandate.load().limits().budget(direction);
+        let granted = match &state.failure {
+            Some(failure) => Err(failure.refusal),
+            None => self.gateway.ledger.spend(direction, within_cap, budget),
+        };
+        chunk.truncate(granted.unwrap_or(0) as usize);
+        state.bytes[direction as usize] += chunk.len() as u64;
+        state.last_active = Instant::now();
+        let refusal = match granted {
+            Ok(granted) if granted == offered => return Ok(()),
+            Ok(granted) if granted == within_cap => too_large,
+            Ok(_) => spent,
+            Err(refusal) => refusal,
+        };
+        state.failure.get_or_insert(refusal.into());
+        Err(refusal)
+    }
+
+    /// When the origin's time to answer runs out. It counts from the last byte sent.
+    pub fn answer_deadline(&self) -> Instant {
+        let state = self.state.lock();
+        state.last_active + state.limits.response_timeout()
+    }
+
+    pub fn has_idled_out(&self) -> bool {
+        let state = self.state.lock();
+        let limit = state.limits.idle_timeout();
+        match state.stage {
+            Stage::Waiting => false,
+            Stage::Streaming => state.last_active.elapsed() > limit,
+            Stage::HalfClosed | Stage::Complete => state.last_active.elapsed() > limit.min(HALF_CLOSED_IDLE),
+        }
+    }
+
+    /// Whether `mandate` lets it go on. If so, it goes on under the new limits.
+    pub fn renew(&self, mandate: &Mandate) -> bool {
+        let Some(permit) = mandate.scope.renew(&self.permit) else { return false };
+        let (service, node) = (permit.service(), &mandate.pool.dialler().settings.addresses);
+        let mut state = self.state.lock();
+        state.limits = service.limits;
+        mandate.keyring.key_for(&permit).is_ok()
+            && state.address.is_none_or(|it| address::judge(it, &service.route.opened, node, &[]).is_ok())
+    }
+
+    /// Notes why it ends. The first reason stands: later ones are its effects.
+    pub fn stop(&self, failure: Failure) {
+        self.state.lock().failure.get_or_insert(failure);
+    }
+
+    /// The client broke off its request. Once the origin has answered, that is its right.
+    pub fn client_left(&self) {
+        let mut state = self.state.lock();
+        if state.status.is_none() {
+            state.failure.get_or_insert(Refusal::Cancelled.into());
+        }
+    }
+
+    pub fn cut(&self, reason: Refusal) {
+        self.stop(reason.into());
+        self.state.lock().driver.iter().for_each(AbortHandle::abort);
+    }
+
+    /// Ends it before any of a response has been passed on.
+    pub fn fail(&self, failure: Failure) -> Refused {
+        let refusal = self.state.lock().failure.get_or_insert(failure).refusal;
+        Refused(refusal, self.conclude())
+    }
+
+    fn linked(&self, kind: Kind) -> Record<'_> {
+        Record {
+            request: Some(self.permit.id()),
+            ..Record::new(kind).of(self.permit.service()).to(self.permit.authority())
+        }
+    }
+
+    fn conclude(&self) -> Option<u64> {
+        let mut state = self.state.lock();
+        if let Some(id) = state.concluded {
+            return id;
+        }
+        let failure = state.failure.as_ref();
+        let mut record = Record {
+            address: failure.and_then(|it| it.address).or(state.address),
+            status: state.status,
+            sent_bytes: Some(state.bytes[Direction::Sent as usize]),
+            received_bytes: Some(state.bytes[Direction::Received as usize]),
+            duration_ms: Some(self.began.elapsed().as_millis() as u64),
+            added_us: state.added.map(|added| added.as_micros() as u64),
+            masked: (state.masked > 0).then_some(state.masked),
+            detail: failure.and_then(|it| Some(Record::bounded(it.detail.as_deref()?.into()))),
+            ..self.linked(Kind::Outcome)
+        };
+        if let Some(refusal) =
+            failure.map(|it| it.refusal).or((state.stage != Stage::Complete).then_some(Refusal::Cancelled))
+        {
+            record = record.refused(refusal);
+        }
+        let id = self.gateway.audit.record(&record);
+        *state.concluded.insert(id)
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        self.conclude();
+        self.gateway.exchanges.lock().remove(&self.permit.id());
+    }
+}

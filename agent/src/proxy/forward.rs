@@ -1,0 +1,227 @@
+//! A request, from its head to the head of its response.
+
+use std::{sync::Arc, time::Instant};
+
+use http::{
+    Method, Request, Response, StatusCode, Uri, Version,
+    header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS},
+    request::Parts,
+};
+use http_body_util::Either;
+use hyper::{
+    body::{Body, Incoming},
+    ext::ReasonPhrase,
+    upgrade::OnUpgrade,
+};
+use hyper_util::rt::TokioIo;
+
+use super::{
+    accept, admit,
+    exchange::Exchange,
+    gateway::{Mandate, Refused},
+    headers, relay,
+    reply::{self, Reply},
+    request_body::RequestBody,
+    response_body::ResponseBody,
+    serve::{Binding, Client},
+    wire::Turn,
+};
+use crate::{
+    address::Authority,
+    audit::{Kind, Record},
+    policy::{Denial, Permit, Target},
+    refusal::Refusal,
+    upstream::{Connection, Failure, SendError, Speak},
+};
+
+/// `turn` is for HTTP/1 only.
+pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Option<Turn>) -> Reply {
+    let (began, http1) = (Instant::now(), turn.is_some());
+    let (mut head, body) = request.into_parts();
+    let mandate = client.gateway.mandate();
+    let reply = async {
+        if head.method == Method::CONNECT && matches!(client.binding, Binding::Proxy) {
+            return open_tunnel(&client, &mandate, &mut head, turn);
+        }
+        let permit = decide(&client, &mandate, &head, turn.as_ref().is_some_and(|turn| turn.ambiguous))?;
+        let head_bytes =
+            permit.request().map_or(0, |(method, target)| method.as_str().len() + target.as_str().len());
+        let sizes = ((head_bytes + headers::size(&head.headers)) as u64, body.size_hint().lower());
+        let exchange = client.gateway.begin(mandate.clone(), permit, sizes, began)?;
+        forward(&exchange, head, body, turn, began).await.map_err(|failure| exchange.fail(failure))
+    };
+    reply.await.unwrap_or_else(|refused| reply::refusal(refused, http1))
+}
+
+fn decide(client: &Client, mandate: &Mandate, head: &Parts, ambiguous: bool) -> Result<Permit, Refused> {
+    let (authority, tls) = admit::destination(client, head)
+        .map_err(|refusal| refuse(client, mandate, head, client.binding.authority(), refusal.into()))?;
+    let judge = || {
+        admit::check_headers(head, ambiguous)?;
+        mandate.scope.decide(tls, &authority, &head.method, Target::parse(head.uri.path(), head.uri.query())?)
+    };
+    judge().map_err(|denial| refuse(client, mandate, head, Some(&authority), denial))
+}
+
+fn refuse(
+    client: &Client,
+    mandate: &Mandate,
+    head: &Parts,
+    authority: Option<&Authority>,
+    denial: Denial,
+) -> Refused {
+    // Only a host that parses is recorded: what else is written there may be a password.
+    let claimed =
+        head.uri.host().or(head.headers.get(http::header::HOST).and_then(|host| host.to_str().ok()));
+    let claimed =
+        claimed.filter(|_| denial.refusal == Refusal::WrongHost).and_then(|it| Authority::parse(it, 1).ok());
+    let record = Record {
+        service: denial.service.map(|service| service.name.clone()),
+        rule: denial.rule.as_deref().map(Into::into),
+        method: Some(Record::bounded(head.method.as_str().into())),
+        path: mandate.loggable_path(authority, head.uri.path()),
+        detail: claimed.map(|claimed| format!("the request names {}", claimed.host).into()),
+        ..Record::new(Kind::Request)
+    };
+    client.gateway.refuse(authority.into_iter().fold(record, Record::to), denial.refusal)
+}
+
+/// CONNECT grants nothing: what comes through it is judged as a direct connection would be.
+fn open_tunnel(
+    client: &Client,
+    mandate: &Mandate,
+    head: &mut Parts,
+    turn: Option<Turn>,
+) -> Result<Reply, Refused> {
+    let upgrade = head.extensions.remove::<OnUpgrade>().zip(turn);
+    let refused = |authority, refusal: Refusal| refuse(client, mandate, head, authority, refusal.into());
+    let (authority, _) = admit::destination(client, head).map_err(|refusal| refused(None, refusal))?;
+    mandate.scope.transport(&authority).map_err(|refusal| refused(Some(&authority), refusal))?;
+    let (upgrade, turn) = upgrade.ok_or_else(|| refused(Some(&authority), Refusal::Malformed))?;
+
+    turn.upgrade();
+    let (gateway, end) = (client.gateway.clone(), client.end.clone());
+    client.gateway.tasks.spawn(async move {
+        if let Ok(stream) = upgrade.await {
+            accept::carry(gateway, Box::new(TokioIo::new(stream)), authority, end, None).await;
+        }
+    });
+    Ok(reply::empty())
+}
+
+async fn forward(
+    exchange: &Arc<Exchange>,
+    mut head: Parts,
+    body: Incoming,
+    turn: Option<Turn>,
+    began: Instant,
+) -> Result<Reply, Failure> {
+    let (method, target) = exchange.permit.request().ok_or(Refusal::TunnelOnly)?;
+    // Any other upgrade is dropped, and the request goes on as plain HTTP.
+    let websocket = head
+        .extensions
+        .remove::<OnUpgrade>()
+        .filter(|_| method == Method::GET && headers::is_websocket(&head.headers));
+    let speak = match head.version {
+        _ if websocket.is_some() => Speak::Http1,
+        Version::HTTP_2 if headers::is_grpc(&head.headers) => Speak::Http2,
+        _ => Speak::Either,
+    };
+    head.extensions.clear();
+    head.uri = Uri::try_from(target.as_str()).map_err(|_| Refusal::Malformed)?;
+    headers::prepare_outbound(&mut head.headers, exchange.permit.service());
+    if websocket.is_some() {
+        headers::mark_websocket(&mut head.headers);
+    }
+
+    let added = began.elapsed();
+    let (response, connection) =
+        send(exchange, head, RequestBody::new(body, exchange.clone()), speak).await?;
+    let arrived = Instant::now();
+    let (mut head, body) = response.into_parts();
+    let (origin_upgrade, reason) =
+        (head.extensions.remove::<OnUpgrade>(), head.extensions.remove::<ReasonPhrase>());
+    head.extensions.clear();
+    head.version = Version::HTTP_11;
+    exchange.answered(head.status.as_u16(), added);
+    if let Some(reason) = reason {
+        let masked = exchange.needles().and_then(|needles| needles.mask(reason.as_bytes()));
+        exchange.note_masks(masked.as_ref().map_or(0, |(_, count)| *count), "in the status line");
+        head.extensions.insert(
+            masked.map_or(reason, |(bytes, _)| bytes.try_into().unwrap_or(ReasonPhrase::from_static(b""))),
+        );
+    }
+
+    if head.status == StatusCode::SWITCHING_PROTOCOLS {
+        let agreed = websocket.zip(origin_upgrade).zip(turn).filter(|_| headers::is_websocket(&head.headers));
+        let ((client, origin), turn) = agreed
+            .ok_or_else(|| Failure::because(Refusal::OriginFailed, "an upgrade that was not asked for"))?;
+        if exchange.needles().is_some() && head.headers.contains_key(SEC_WEBSOCKET_EXTENSIONS) {
+            return Err(Failure::because(
+                Refusal::UnreadableResponse,
+                "a WebSocket extension that was not offered",
+            ));
+        }
+        headers::contain_inbound(&mut head.headers, exchange);
+        headers::mark_websocket(&mut head.headers);
+        turn.upgrade();
+        exchange.gateway.tasks.spawn(relay::websocket(exchange.clone(), client, origin));
+        return Ok(Response::from_parts(head, reply::empty().into_body()));
+    }
+    let body = ResponseBody::new(&mut head, body, exchange.clone(), connection, turn)?;
+    headers::contain_inbound(&mut head.headers, exchange);
+    exchange.answered(head.status.as_u16(), added + arrived.elapsed());
+    Ok(Response::from_parts(head, Either::Left(body)))
+}
+
+async fn send(
+    exchange: &Arc<Exchange>,
+    head: Parts,
+    mut body: RequestBody,
+    speak: Speak,
+) -> Result<(Response<Incoming>, Connection<RequestBody>), Failure> {
+    let (pool, permit) = (&exchange.mandate.pool, &exchange.permit);
+    if let Some(mut connection) = pool.reuse(permit, speak) {
+        // An origin may close a kept connection at any moment. What it cannot have acted on goes again.
+        let (empty, idempotent) = (body.is_end_stream(), head.method.is_idempotent());
+        body = match attempt(exchange, &mut connection, head.clone(), body).await? {
+            Ok(response) => return Ok((response, connection)),
+            Err(SendError { unsent: Some(body), .. }) => body,
+            Err(SendError { error, .. }) if empty && idempotent && !error.is_parse() => {
+                RequestBody::empty(exchange.clone())
+            }
+            Err(SendError { error, .. }) => return Err(Failure::because(Refusal::OriginFailed, error)),
+        };
+    }
+    let mut connection = Box::pin(pool.connect(permit, speak)).await?;
+    match attempt(exchange, &mut connection, head, body).await? {
+        Ok(response) => Ok((response, connection)),
+        Err(SendError { error, .. }) => Err(Failure::because(Refusal::OriginFailed, error)),
+    }
+}
+
+async fn attempt(
+    exchange: &Exchange,
+    connection: &mut Connection<RequestBody>,
+    mut head: Parts,
+    mut body: RequestBody,
+) -> Result<Result<Response<Incoming>, SendError<RequestBody>>, Refusal> {
+    exchange.dialled(connection.address());
+    if let Some(key) = exchange.mandate.keyring.key_for(&exchange.permit)? {
+        key.inject(&exchange.permit, &mut head)?;
+    }
+    if connection.is_http2() {
+        // hyper does not report HTTP/2's interim responses, so the client is told to go on at once.
+        head.headers.remove(EXPECT);
+    }
+    let head = body.await_continue(head);
+
+    let mut sending = std::pin::pin!(connection.send(head, body));
+    loop {
+        match tokio::time::timeout_at(exchange.answer_deadline().into(), &mut sending).await {
+            Ok(result) => return Ok(result),
+            Err(_) if exchange.answer_deadline() <= Instant::now() => return Err(Refusal::OriginTimeout),
+            Err(_) => {}
+        }
+    }
+}

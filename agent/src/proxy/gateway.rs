@@ -1,0 +1,210 @@
+//! Everything that one run's connections share.
+
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
+    time::Instant,
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::{ca::RunCa, exchange::Exchange, request_body::RequestBody};
+use crate::{
+    address::Authority,
+    audit::{AuditLog, Kind, Ledger, Record},
+    credentials::Keyring,
+    dns::Stub,
+    limits::{Direction, Limits, RateLimiter},
+    policy::{Permit, Scope},
+    refusal::Refusal,
+    tasks::Tasks,
+    upstream::{Dialler, Pool},
+};
+
+/// A scope with the secrets and connections that belong to it. They are replaced together, so that no
+/// request is judged by one policy and sent with another's secret or over another's connection.
+pub struct Mandate {
+    pub scope: Arc<Scope>,
+    pub keyring: Keyring,
+    pub(super) pool: Pool<RequestBody>,
+}
+
+impl Mandate {
+    pub fn new(scope: Arc<Scope>, keyring: Keyring, dialler: Arc<Dialler>, tasks: Tasks) -> Self {
+        Self { scope, keyring, pool: Pool::new(dialler, tasks) }
+    }
+
+    pub(super) fn limits(&self) -> &Limits {
+        &self.scope.policy.limits
+    }
+
+    pub(super) fn loggable_path<'a>(
+        &self,
+        authority: Option<&Authority>,
+        path: &'a str,
+    ) -> Option<Cow<'a, str>> {
+        let path = self.scope.loggable_path(authority, path)?;
+        let masked = self.keyring.needles().mask(path.as_bytes());
+        Some(Record::bounded(
+            masked.map_or(path, |(bytes, _)| String::from_utf8_lossy(&bytes).into_owned().into()),
+        ))
+    }
+
+    fn describe<'a>(&self, permit: &'a Permit) -> Record<'a> {
+        let (service, request) = (permit.service(), permit.request());
+        let credential = service.credential.as_ref();
+        Record {
+            rule: permit.rule().map(Into::into),
+            method: request.map(|(method, _)| Record::bounded(method.as_str().into())),
+            path: request.and_then(|(_, target)| self.loggable_path(Some(permit.authority()), target.path())),
+            protocol: request.is_none().then_some("tunnel".into()),
+            auth: Some(credential.map_or("none", |it| it.injection.kind()).into()),
+            credential: credential.map(|it| it.name.clone()),
+            ..Record::new(Kind::Request).of(service).to(permit.authority())
+        }
+    }
+}
+
+pub struct Gateway {
+    pub stub: Arc<Stub>,
+    pub ca: RunCa,
+    pub tasks: Tasks,
+    pub(super) audit: Arc<AuditLog>,
+    pub(super) ledger: Arc<Ledger>,
+    pub(super) mandate: ArcSwap<Mandate>,
+    pub(super) connections: AtomicUsize,
+    /// By the id of their record.
+    pub(super) exchanges: Mutex<HashMap<u64, Weak<Exchange>>>,
+    rate: RateLimiter,
+    opened: Instant,
+    draining: AtomicBool,
+}
+
+/// A refusal, and the id of its record if one could be written.
+pub(super) struct Refused(pub Refusal, pub Option<u64>);
+
+impl Gateway {
+    pub fn new(mandate: Mandate, stub: Stub, ca: RunCa, ledger: Arc<Ledger>, tasks: Tasks) -> Arc<Self> {
+        Arc::new(Self {
+            audit: stub.audit.clone(),
+            stub: Arc::new(stub),
+            ca,
+            tasks,
+            ledger,
+            mandate: ArcSwap::from_pointee(mandate),
+            connections: AtomicUsize::new(0),
+            exchanges: Mutex::default(),
+            rate: RateLimiter::default(),
+            opened: Instant::now(),
+            draining: AtomicBool::new(false),
+        })
+    }
+
+    pub fn mandate(&self) -> Arc<Mandate> {
+        self.mandate.load_full()
+    }
+
+    pub(super) fn refuse(&self, record: Record, refusal: Refusal) -> Refused {
+        Refused(refusal, self.audit.record(&record.refused(refusal)))
+    }
+
+    /// Applies what is left to decide after the scope, and records the decision. `head_bytes` are about to
+    /// be sent, and `declared` are promised.
+    pub(super) fn begin(
+        self: &Arc<Self>,
+        mandate: Arc<Mandate>,
+        permit: Permit,
+        (head_bytes, declared): (u64, u64),
+        began: Instant,
+    ) -> Result<Arc<Exchange>, Refused> {
+        if let Err(refusal) = self.afford(&mandate, &permit, head_bytes, declared) {
+            return Err(self.refuse(mandate.describe(&permit), refusal));
+        }
+        let recorded = self.audit.allow(permit, |permit| mandate.describe(permit));
+        let recorded = recorded.map_err(|refusal| self.refuse(Record::new(Kind::Request), refusal))?;
+        let exchange = Exchange::new(self.clone(), mandate, recorded, began);
+        self.exchanges.lock().insert(exchange.permit.id(), Arc::downgrade(&exchange));
+
+        // The scope may have changed too early to find this exchange, and too late to have decided it.
+        let current = self.mandate.load();
+        if !Arc::ptr_eq(&current, &exchange.mandate) && !exchange.renew(&current) {
+            return Err(exchange.fail(Refusal::ScopeNarrowed.into()));
+        }
+        Ok(exchange)
+    }
+
+    fn afford(
+        &self,
+        mandate: &Mandate,
+        permit: &Permit,
+        head_bytes: u64,
+        declared: u64,
+    ) -> Result<(), Refusal> {
+        let limits = mandate.limits();
+        let require = |met: bool, refusal| if met { Ok(()) } else { Err(refusal) };
+        require(!self.draining.load(SeqCst), Refusal::ShuttingDown)?;
+        mandate.keyring.key_for(permit)?;
+        require(self.exchanges.lock().len() < limits.connections(), Refusal::TooManyConnections)?;
+        let (cap, too_large) = permit.service().limits.cap(Direction::Sent);
+        require(declared <= cap, too_large)?;
+        self.room_for(limits, Direction::Sent, head_bytes.saturating_add(declared).max(1))?;
+        self.room_for(limits, Direction::Received, 1)?;
+        if let Some(per_second) = limits.requests_per_second {
+            require(self.rate.admits(per_second, self.opened.elapsed()), Refusal::RateLimited)?;
+        }
+        // A path and headers carry data out as well as a body does.
+        let (budget, spent) = limits.budget(Direction::Sent);
+        require(self.ledger.spend(Direction::Sent, head_bytes, budget)? == head_bytes, spent)
+    }
+
+    pub(super) fn room_for(&self, limits: &Limits, direction: Direction, bytes: u64) -> Result<(), Refusal> {
+        match limits.budget(direction) {
+            (Some(budget), refusal) if bytes > budget.saturating_sub(self.ledger.spent(direction)) => {
+                Err(refusal)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn in_flight(&self) -> Vec<Arc<Exchange>> {
+        self.exchanges.lock().values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn streams(&self) -> usize {
+        self.exchanges.lock().len()
+    }
+
+    /// Cuts the streams that the new mandate would not have allowed.
+    pub fn replace(&self, mandate: Mandate) {
+        let mandate = Arc::new(mandate);
+        self.stub.scope.store(mandate.scope.clone());
+        self.mandate.store(mandate.clone());
+        self.in_flight()
+            .iter()
+            .filter(|it| !it.renew(&mandate))
+            .for_each(|it| it.cut(Refusal::ScopeNarrowed));
+    }
+
+    /// To be called every second.
+    pub fn tick(&self) {
+        self.in_flight().iter().filter(|it| it.has_idled_out()).for_each(|it| it.cut(Refusal::IdleTimeout));
+        self.mandate.load().pool.close_idle();
+    }
+
+    /// Refuses new requests, and lets those in flight go on.
+    pub fn drain(&self) {
+        self.draining.store(true, SeqCst);
+    }
+
+    /// Cuts everything, and blocks until each outcome is recorded.
+    pub fn close(&self, reason: Refusal) {
+        self.drain();
+        self.in_flight().iter().for_each(|exchange| exchange.cut(reason));
+        self.tasks.close();
+    }
+}

@@ -1,0 +1,28 @@
+//! A run's door for TCP. Each request takes these steps, in an order that the types fix:
+//!
+//! 1. identify: [`accept`] serves only what the run's own lock steered
+//! 2. admit: [`hello`] and [`serve`] end TLS, and [`admit`] parses once
+//! 3. decide, and 4. record: [`forward`], through [`gateway`]
+//! 5. dial, and 6. inject: [`forward`], which needs a recorded permit for both
+//! 7. contain: [`request_body`], [`response_body`] and [`relay`], counted by an [`exchange`]
+
+mod accept;
+mod admit;
+mod ca;
+mod exchange;
+mod forward;
+mod framing;
+mod gateway;
+mod headers;
+mod hello;
+mod relay;
+mod reply;
+mod request_body;
+mod response_body;
+mod serve;
+mod socket;
+mod wire;
+
+pub use accept::{PROXY_ADDRESS, listen};
+pub use ca::RunCa;
+pub use gateway::{Gateway, Mandate};

@@ -1,0 +1,37 @@
+//! The one place where a refusal becomes a response. It takes a code and an id, so no other text can get in.
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Response,
+    header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body_util::{Either, Full};
+
+use super::{gateway::Refused, response_body::ResponseBody};
+use crate::refusal::Refusal;
+
+pub type Reply = Response<Either<ResponseBody, Full<Bytes>>>;
+
+pub fn empty() -> Reply {
+    Response::new(Either::Right(Full::default()))
+}
+
+pub fn refusal(Refused(refusal, audit_id): Refused, http1: bool) -> Reply {
+    let body =
+        serde_json::json!({"code": refusal.code(), "message": refusal.to_string(), "auditId": audit_id});
+    let mut reply = Response::new(Either::Right(format!("{body}\n").into()));
+    *reply.status_mut() = refusal.status();
+    let headers = reply.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    headers.insert("postern-refusal", HeaderValue::from_static(refusal.code()));
+    if let Some(id) = audit_id {
+        headers.insert("postern-audit-id", id.into());
+    }
+    if matches!(refusal, Refusal::RateLimited | Refusal::TooManyConnections | Refusal::ShuttingDown) {
+        headers.insert(RETRY_AFTER, 1.into());
+    }
+    if http1 && matches!(refusal, Refusal::AmbiguousFraming | Refusal::Malformed | Refusal::ShuttingDown) {
+        headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    reply
+}

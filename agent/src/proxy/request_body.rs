@@ -1,0 +1,92 @@
+//! A request's body on its way out: counted, and otherwise untouched.
+
+use std::{
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, StatusCode, header::EXPECT, request::Parts};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::sync::Notify;
+
+use super::{exchange::Exchange, headers};
+use crate::{limits::Direction, refusal::Refusal};
+
+/// For an origin that ignores `Expect`. curl waits as long.
+const CONTINUE_DEADLINE: Duration = Duration::from_secs(1);
+
+pub struct RequestBody {
+    client: Option<Incoming>,
+    exchange: Arc<Exchange>,
+    gate: Option<BoxFuture<'static, ()>>,
+}
+
+impl RequestBody {
+    pub fn new(client: Incoming, exchange: Arc<Exchange>) -> Self {
+        Self { client: Some(client), exchange, gate: None }
+    }
+
+    pub fn empty(exchange: Arc<Exchange>) -> Self {
+        Self { client: None, exchange, gate: None }
+    }
+
+    /// hyper tells a client to continue when its body is first read, so that waits for the origin's word.
+    pub fn await_continue(&mut self, head: Parts) -> Parts {
+        if !head.headers.contains_key(EXPECT) {
+            return head;
+        }
+        let (mut request, told) = (Request::from_parts(head, ()), Arc::new(Notify::new()));
+        let tell = told.clone();
+        hyper::ext::on_informational(&mut request, move |interim| {
+            if interim.status() == StatusCode::CONTINUE {
+                tell.notify_one();
+            }
+        });
+        self.gate =
+            Some(Box::pin(
+                async move { drop(tokio::time::timeout(CONTINUE_DEADLINE, told.notified()).await) },
+            ));
+        request.into_parts().0
+    }
+}
+
+impl Body for RequestBody {
+    type Data = Bytes;
+    type Error = Refusal;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
+        let Self { client: Some(client), exchange, gate } = self.get_mut() else { return Poll::Ready(None) };
+        if let Some(waiting) = gate {
+            ready!(waiting.as_mut().poll(context));
+            *gate = None;
+        }
+        Poll::Ready(ready!(Pin::new(client).poll_frame(context)).map(|frame| {
+            let mut frame = frame.map_err(|_| {
+                exchange.client_left();
+                Refusal::Cancelled
+            })?;
+            if let Some(chunk) = frame.data_mut() {
+                exchange.admit(Direction::Sent, chunk)?;
+            } else if let Some(trailers) = frame.trailers_mut() {
+                headers::strip_outbound(trailers, exchange.permit.service());
+                exchange.admit(Direction::Sent, &mut vec![0; headers::size(trailers)].into())?;
+            }
+            Ok(frame)
+        }))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.client.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.client.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+    }
+}

@@ -1,0 +1,139 @@
+//! A client's connection, as the layers above read and write it.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
+
+use super::gateway::Gateway;
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
+
+/// Passes `AsyncWrite`'s writing methods on to a field.
+macro_rules! write_through {
+    ($field:ident) => {
+        fn poll_write(
+            mut self: Pin<&mut Self>,
+            context: &mut Context<'_>,
+            bytes: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Pin::new(&mut self.$field).poll_write(context, bytes)
+        }
+
+        fn poll_write_vectored(
+            mut self: Pin<&mut Self>,
+            context: &mut Context<'_>,
+            slices: &[IoSlice<'_>],
+        ) -> Poll<io::Result<usize>> {
+            Pin::new(&mut self.$field).poll_write_vectored(context, slices)
+        }
+
+        fn is_write_vectored(&self) -> bool {
+            self.$field.is_write_vectored()
+        }
+    };
+}
+
+/// Unless this is set, the connection ends in a reset, so that nothing cut short looks complete.
+#[derive(Clone, Default)]
+pub struct GentleEnd(Arc<AtomicBool>);
+
+impl GentleEnd {
+    pub fn allow(&self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
+/// Counts against the run's connections for as long as it is open, whatever it is upgraded to.
+pub struct Socket {
+    stream: TcpStream,
+    gateway: Arc<Gateway>,
+    pub end: GentleEnd,
+}
+
+impl Socket {
+    /// Also gives the number of connections that were open before it.
+    pub fn new(stream: TcpStream, gateway: Arc<Gateway>) -> (Self, usize) {
+        let others = gateway.connections.fetch_add(1, Relaxed);
+        (Self { stream, gateway, end: GentleEnd::default() }, others)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        self.gateway.connections.fetch_sub(1, Relaxed);
+        if !self.end.0.load(Relaxed) {
+            let _ = rustix::net::sockopt::set_socket_linger(&self.stream, Some(Duration::ZERO));
+        }
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Socket {
+    write_through!(stream);
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.end.allow();
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+/// A stream with what was already read from it put back.
+pub struct Rewound {
+    pub read: Bytes,
+    pub stream: Box<dyn Io>,
+}
+
+impl AsyncRead for Rewound {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if self.read.is_empty() {
+            return Pin::new(&mut self.stream).poll_read(context, buffer);
+        }
+        let length = self.read.len().min(buffer.remaining());
+        buffer.put_slice(&self.read.split_to(length));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Rewound {
+    write_through!(stream);
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

@@ -1,0 +1,69 @@
+//! Verified TLS to origins. Sessions are never resumed, so nothing links one run's connections to another's.
+
+use std::sync::{Arc, LazyLock};
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    client::Resumption,
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, ServerName},
+};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsConnector, client::TlsStream};
+
+use super::Failure;
+use crate::{address::Host, refusal::Refusal};
+
+pub fn crypto() -> Arc<CryptoProvider> {
+    static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+        LazyLock::new(|| rustls::crypto::aws_lc_rs::default_provider().into());
+    PROVIDER.clone()
+}
+
+/// The machine's own trust store.
+pub fn public_roots() -> &'static [CertificateDer<'static>] {
+    static ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| {
+        let roots = rustls_native_certs::load_native_certs().certs;
+        if roots.is_empty() {
+            tracing::warn!(
+                "this machine has no root certificates: install ca-certificates to reach public hosts"
+            );
+        }
+        roots
+    });
+    &ROOTS
+}
+
+#[derive(Clone)]
+pub struct Trust(Arc<ClientConfig>);
+
+impl Trust {
+    pub fn of<'a>(
+        roots: impl IntoIterator<Item = &'a CertificateDer<'static>>,
+    ) -> Result<Self, rustls::Error> {
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(roots.into_iter().cloned());
+        let builder = ClientConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions()?;
+        let mut config = builder.with_root_certificates(store).with_no_client_auth();
+        config.resumption = Resumption::disabled();
+        Ok(Self(config.into()))
+    }
+
+    pub async fn secure(
+        &self,
+        host: &Host,
+        stream: TcpStream,
+        protocols: &[&[u8]],
+    ) -> Result<TlsStream<TcpStream>, Failure> {
+        let name = match host {
+            Host::Name(name) => {
+                ServerName::try_from(name.as_str().to_owned()).map_err(|_| Refusal::TlsFailed)?
+            }
+            Host::Ip(address) => (*address).into(),
+        };
+        let connector = TlsConnector::from(self.0.clone());
+        let handshake =
+            connector.with_alpn(protocols.iter().map(|it| it.to_vec()).collect()).connect(name, stream);
+        handshake.await.map_err(|error| Failure::because(Refusal::TlsFailed, error))
+    }
+}

@@ -1,0 +1,95 @@
+//! What the kernel and the agent share. Pinned maps hold these layouts across upgrades, so a change to
+//! any of them needs a new [`MAP_LAYOUT`].
+#![no_std]
+
+/// Names the folder in which the maps are pinned.
+pub const MAP_LAYOUT: &str = "maps-v1";
+
+/// The most runs that one node can lock.
+pub const MAX_RUNS: usize = 16_384;
+
+/// The TCP option in which a steered SYN carries the port and address that the client asked for.
+/// Only the kernel can write a TCP option, and this one never leaves loopback.
+pub const DESTINATION_OPTION: u8 = 224;
+
+/// The addresses that the DNS stub hands out: 198.18.0.0/15, which is never routed.
+pub const SYNTHETIC_NETWORK: u32 = 0xc612_0000;
+pub const SYNTHETIC_MASK: u32 = 0xfffe_0000;
+
+/// An IPv6 or IPv4-mapped address, as four words in network byte order.
+pub type Address = [u32; 4];
+
+/// A run's settings, in its cgroup's own storage. All zero, as the kernel makes it, refuses everything.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct RunConfig {
+    pub cgroup_id: u64,
+    pub netns_cookie: u64,
+    pub ports: Ports,
+}
+
+/// Where a run's listeners are, on its own loopback. Zero is a closed door.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ports {
+    pub tcp4: u16,
+    pub tcp6: u16,
+    pub dns4: u16,
+    pub dns6: u16,
+}
+
+/// Why the kernel stopped something.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropReason {
+    /// A datagram, or a datagram socket's `connect`, to anything but DNS.
+    Datagram,
+    /// An IP socket that is neither TCP nor UDP.
+    SocketType,
+    /// A packet about to leave by an interface other than loopback.
+    Egress,
+    /// A packet that came by an interface other than loopback.
+    Ingress,
+    /// The run has ended, or the socket is in a network namespace that was not enrolled.
+    Closed,
+}
+
+impl DropReason {
+    pub const ALL: [Self; 5] = [Self::Datagram, Self::SocketType, Self::Egress, Self::Ingress, Self::Closed];
+}
+
+/// A run's drops. The totals are exact even when no event could be sent.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct DropCounters {
+    pub totals: [u64; DropReason::ALL.len()],
+    /// The second to which `events` belongs.
+    pub window: u64,
+    pub events: u64,
+}
+
+/// One drop, in the ring buffer.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct DropEvent {
+    pub cgroup_id: u64,
+    /// The far end, or zero where there is none.
+    pub address: Address,
+    pub port: u16,
+    pub protocol: u8,
+    pub reason: u8,
+    pub padding: u32,
+}
+
+#[cfg(feature = "user")]
+#[expect(unsafe_code, reason = "aya moves map values as bytes")]
+mod pod {
+    // SAFETY: `repr(C)`, integers only, no implicit padding.
+    unsafe impl aya::Pod for super::RunConfig {}
+    // SAFETY: as above.
+    unsafe impl aya::Pod for super::DropCounters {}
+    // SAFETY: as above.
+    unsafe impl bytemuck::Zeroable for super::DropEvent {}
+    // SAFETY: as above.
+    unsafe impl bytemuck::Pod for super::DropEvent {}
+}

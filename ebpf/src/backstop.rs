@@ -1,0 +1,46 @@
+//! `cgroup_skb`: only the loopback interface passes, whatever the address and however old the socket.
+
+use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
+use postern_common::{Address, DropReason};
+
+use crate::{ALLOW, IPPROTO_TCP, IPPROTO_UDP, drops, endpoint::Endpoint};
+
+/// The same in every network namespace.
+const LOOPBACK_INDEX: u32 = 1;
+
+#[cgroup_skb(egress)]
+fn egress(packet: SkBuffContext) -> i32 {
+    // SAFETY: the context is valid while the program runs.
+    if unsafe { (*packet.skb.skb).ifindex } == LOOPBACK_INDEX {
+        return ALLOW;
+    }
+    let (peer, protocol) = far_end::<true>(&packet).unwrap_or_default();
+    drops::refuse(DropReason::Egress, peer, protocol)
+}
+
+#[cgroup_skb(ingress)]
+fn ingress(packet: SkBuffContext) -> i32 {
+    // SAFETY: the context is valid while the program runs.
+    if unsafe { (*packet.skb.skb).ingress_ifindex } == LOOPBACK_INDEX {
+        return ALLOW;
+    }
+    let (peer, protocol) = far_end::<false>(&packet).unwrap_or_default();
+    drops::refuse(DropReason::Ingress, peer, protocol)
+}
+
+/// For the record only: no verdict rests on it.
+#[inline(always)]
+fn far_end<const OUTBOUND: bool>(packet: &SkBuffContext) -> Option<(Endpoint, u32)> {
+    let first: u8 = packet.load(0).ok()?;
+    let (mut peer, protocol, header_length) = if first >> 4 == 4 {
+        let address = packet.load(if OUTBOUND { 16 } else { 12 }).ok()?;
+        (Endpoint::v4(address, 0), packet.load::<u8>(9).ok()?, usize::from(first & 0xf) * 4)
+    } else {
+        let address: Address = packet.load(if OUTBOUND { 24 } else { 8 }).ok()?;
+        (Endpoint { address, port: 0 }, packet.load::<u8>(6).ok()?, 40)
+    };
+    if matches!(protocol.into(), IPPROTO_TCP | IPPROTO_UDP) {
+        peer.port = u16::from_be(packet.load(header_length + if OUTBOUND { 2 } else { 0 }).ok()?).into();
+    }
+    Some((peer, protocol.into()))
+}

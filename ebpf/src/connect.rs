@@ -1,0 +1,67 @@
+//! `connect` and `sendmsg`: steer TCP to the proxy and port 53 to the DNS stub, and refuse the rest.
+
+use aya_ebpf::{
+    EbpfContext, helpers::bpf_get_netns_cookie, macros::cgroup_sock_addr, programs::SockAddrContext,
+};
+use aya_log_ebpf::debug;
+use postern_common::DropReason;
+
+use crate::{
+    ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops,
+    endpoint::{Call, Endpoint},
+    maps::{self, Steered},
+};
+
+const DNS_PORT: u32 = 53;
+
+#[cgroup_sock_addr(connect4)]
+fn connect4(context: SockAddrContext) -> i32 {
+    steer::<false, false>(Call(context))
+}
+
+#[cgroup_sock_addr(connect6)]
+fn connect6(context: SockAddrContext) -> i32 {
+    steer::<true, false>(Call(context))
+}
+
+#[cgroup_sock_addr(sendmsg4)]
+fn sendmsg4(context: SockAddrContext) -> i32 {
+    steer::<false, true>(Call(context))
+}
+
+#[cgroup_sock_addr(sendmsg6)]
+fn sendmsg6(context: SockAddrContext) -> i32 {
+    steer::<true, true>(Call(context))
+}
+
+#[inline(always)]
+fn steer<const V6: bool, const SENDING: bool>(call: Call<V6>) -> i32 {
+    let (run, asked, protocol) = (maps::run(), call.endpoint(), call.protocol());
+    let refuse = |reason| drops::refuse(reason, asked, protocol);
+
+    // SAFETY: the context is valid while the program runs.
+    if unsafe { bpf_get_netns_cookie(call.0.as_ptr()) } != run.netns_cookie {
+        // Another namespace's loopback may be the node's.
+        return refuse(DropReason::Closed);
+    }
+    if asked.port != DNS_PORT && asked.is_own_loopback() {
+        return ALLOW;
+    }
+
+    let v4 = asked.as_v4().is_some();
+    let (port4, port6) = match protocol {
+        IPPROTO_TCP => (run.ports.tcp4, run.ports.tcp6),
+        IPPROTO_UDP if asked.port == DNS_PORT => (run.ports.dns4, run.ports.dns6),
+        // Resolvers sort their answers by connecting to each, and browsers try QUIC first. Nothing was
+        // sent, and the name was in scope.
+        _ if !SENDING && asked.is_synthetic() => return REFUSE,
+        _ => return refuse(DropReason::Datagram),
+    };
+    let port = if v4 { port4 } else { port6 };
+    if port == 0 || !maps::remember(call.socket(), Steered { asked, given_port: port.into() }) {
+        return refuse(DropReason::Closed);
+    }
+    call.set_endpoint(Endpoint::loopback(v4, port));
+    debug!(&call.0, "cgroup {}: steered port {} to {}", run.cgroup_id, asked.port, port);
+    ALLOW
+}

@@ -1,0 +1,38 @@
+//! Counting and reporting what the hooks refuse.
+
+use core::intrinsics::{AtomicOrdering, atomic_xadd};
+
+use aya_ebpf::helpers::bpf_ktime_get_ns;
+use postern_common::{DropEvent, DropReason};
+
+use crate::{
+    REFUSE,
+    endpoint::Endpoint,
+    maps::{self, COUNTERS, DROPS},
+};
+
+/// Past this, a run's drops are only counted, so that one run cannot crowd another out of the ring.
+const EVENTS_PER_SECOND: u64 = 64;
+
+#[inline(always)]
+pub fn refuse(reason: DropReason, peer: Endpoint, protocol: u32) -> i32 {
+    let cgroup_id = maps::run().cgroup_id;
+    let Some(counters) = COUNTERS.get_ptr_mut(cgroup_id) else { return REFUSE };
+    // SAFETY: the pointer is to a map value. A race on the window costs at most a few extra events.
+    unsafe {
+        let window = bpf_ktime_get_ns() / 1_000_000_000;
+        if (*counters).window != window {
+            (*counters).window = window;
+            (*counters).events = 0;
+        }
+        if (*counters).events < EVENTS_PER_SECOND {
+            (*counters).events += 1;
+            let Endpoint { address, port } = peer;
+            let (port, protocol, reason) = (port as u16, protocol as u8, reason as u8);
+            let _ = DROPS.output(DropEvent { cgroup_id, address, port, protocol, reason, padding: 0 }, 0);
+        }
+        // After the event, so that a total never includes an event that is still on its way.
+        atomic_xadd::<u64, u64, { AtomicOrdering::Relaxed }>(&raw mut (*counters).totals[reason as usize], 1);
+    }
+    REFUSE
+}

@@ -1,0 +1,29 @@
+//! The lock: cgroup programs that leave a run one way out. They need Linux 5.15.
+#![no_std]
+#![feature(core_intrinsics)]
+#![expect(internal_features, reason = "the BPF target offers atomic add only as an intrinsic")]
+
+mod backstop;
+mod connect;
+mod drops;
+mod endpoint;
+mod maps;
+mod peer;
+mod sock_create;
+mod sock_ops;
+
+const ALLOW: i32 = 1;
+const REFUSE: i32 = 0;
+
+const IPPROTO_TCP: u32 = 6;
+const IPPROTO_UDP: u32 = 17;
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses this loop, so a program that could panic never loads.
+    loop {}
+}

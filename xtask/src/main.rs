@@ -1,0 +1,53 @@
+//! `cargo xtask`: everything that building and testing Postern takes, from a fresh machine.
+
+mod ebpf;
+mod tools;
+
+use std::{env, path::Path};
+
+use anyhow::{Result, bail};
+use xshell::{Shell, cmd};
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  demo              show the main job, with the real binary and curl
+  test [FILTER]     install what is missing and run every test, on this kernel
+  lint              rustfmt and clippy, on all code
+  ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
+  bench [PART]...   measure: proxy, daemon, redaction";
+
+fn main() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").canonicalize()?);
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    match arguments.as_slice() {
+        ["demo"] => {
+            tools::debian(&sh, tools::FOR_DEMO)?;
+            cargo_as_root(&sh, &["test", "--test", "demo"], &[])
+        }
+        ["test", filter @ ..] => {
+            tools::for_tests(&sh)?;
+            cargo_as_root(&sh, &["test", "--no-fail-fast"], filter)
+        }
+        ["bench", parts @ ..] => {
+            tools::debian(&sh, tools::FOR_BENCH)?;
+            cargo_as_root(&sh, &["bench", "--bench", "bench"], parts)
+        }
+        ["lint"] => {
+            cmd!(sh, "cargo fmt --all --check").run()?;
+            cmd!(sh, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+            ebpf::lint(&sh)
+        }
+        ["ebpf"] => ebpf::write(&sh),
+        ["ebpf", "--check"] => ebpf::check(&sh),
+        _ => bail!("{USAGE}"),
+    }
+}
+
+/// Builds as the caller, and runs what was built as root.
+fn cargo_as_root(sh: &Shell, task: &[&str], arguments: &[&str]) -> Result<()> {
+    let runner = (!tools::is_root()?).then_some("--config=target.'cfg(all())'.runner=['sudo', '-E']");
+    Ok(cmd!(sh, "cargo {runner...} {task...} --locked -- {arguments...}").run()?)
+}
