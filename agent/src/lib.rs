@@ -3,6 +3,17 @@
 //! The modules are listed from the top down, and each imports only from those after it.
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+// Ways in.
+pub mod cli;
+
+pub mod daemon;
+
+// A run's life.
+pub mod run;
+
+pub mod config;
+pub mod sandbox;
+
 // The doors.
 pub mod proxy;
 

@@ -10,6 +10,10 @@ pub fn decode(bytes: &[u8]) -> Result<String, usize> {
     }
 }
 
+pub fn sha256(bytes: &[u8]) -> impl AsRef<[u8]> + use<> {
+    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes)
+}
+
 pub fn pem(label: &str, der: &[u8]) -> String {
     pem::encode_config(
         &pem::Pem::new(label, der),
@@ -33,6 +37,17 @@ impl fmt::Display for Printable<'_> {
             _ => write!(out, "{}", character.escape_debug()),
         })
     }
+}
+
+/// The same JSON, with what a terminal might act on escaped. JSON itself escapes only ASCII's controls.
+pub fn inert_json(json: &str) -> String {
+    let escape = |character: char| -> String {
+        if character == '\n' || character.escape_debug().len() == 1 || "\"'\\".contains(character) {
+            return character.into();
+        }
+        character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+    };
+    if json.is_ascii() && !json.contains('\x7f') { json.into() } else { json.chars().map(escape).collect() }
 }
 
 /// Quotes the start of a value for a message.

@@ -1,6 +1,6 @@
 //! The maps, and safe access to them.
 
-use core::{cell::UnsafeCell, ffi::c_void, ptr};
+use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE, bpf_map_type, bpf_sock},
@@ -18,8 +18,6 @@ struct RunStorage {
     r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_CGROUP_STORAGE_DEPRECATED as usize],
     key: *const u64,
     value: *const RunConfig,
-    // Keeps the compiler from taking the definition for a constant.
-    max_entries: UnsafeCell<*const [i32; 0]>,
 }
 
 // SAFETY: the fields only describe the map, and are never read.
@@ -34,12 +32,7 @@ pub struct Steered {
 }
 
 #[btf_map]
-static RUNS: RunStorage = RunStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    max_entries: UnsafeCell::new(ptr::null()),
-};
+static RUNS: RunStorage = RunStorage { r#type: ptr::null(), key: ptr::null(), value: ptr::null() };
 
 #[btf_map]
 static STEERED: SkStorage<Steered> = SkStorage::new();

@@ -88,7 +88,10 @@ impl AuditLog {
     pub fn create(path: &Path, run: LogName, recorder: Recorder, about: serde_json::Value) -> Result<Self> {
         let log = Self::open(path, OpenOptions::new().create_new(true), run, recorder)?;
         let start = Record { about: Some(about), ..Record::new(Kind::Start) };
-        log.append(&mut log.state.lock().0, &start)
+        let written = log.append(&mut log.state.lock().0, &start);
+        // An empty file would pass for a log that was cut.
+        written
+            .inspect_err(|_| drop(std::fs::remove_file(path)))
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(log)
     }
@@ -271,9 +274,5 @@ impl AuditLog {
     pub fn is_failing(&self) -> bool {
         let tail = &self.state.lock().0;
         tail.failing && tail.length < self.recorder.max_bytes
-    }
-
-    pub fn length(&self) -> u64 {
-        self.state.lock().0.length
     }
 }

@@ -6,20 +6,12 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result};
-
 use super::chain::MAX_LINE_BYTES;
 
 pub struct Lines<R> {
     reader: BufReader<R>,
     line: Vec<u8>,
     handed_out: bool,
-}
-
-impl Lines<File> {
-    pub fn open(path: &Path) -> Result<Self> {
-        File::open(path).map(Self::new).with_context(|| format!("cannot open {}", path.display()))
-    }
 }
 
 impl<R: Read> Lines<R> {

@@ -32,6 +32,8 @@ pub enum Kind {
     Drop,
     Operator,
     Restore,
+    /// Part of the lock was found removed.
+    Lock,
     End,
     Checkpoint,
     Seal,
@@ -53,6 +55,7 @@ impl Kind {
             Self::Drop => "drop",
             Self::Operator => "operator",
             Self::Restore => "restore",
+            Self::Lock => "lock",
             Self::End => "end",
             Self::Checkpoint => "checkpoint",
             Self::Seal => "seal",

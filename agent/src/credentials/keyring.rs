@@ -83,7 +83,13 @@ impl Keyring {
 
     /// `None` for a service without a credential.
     pub fn key_for(&self, permit: &Permit) -> Result<Option<&Key>, Refusal> {
-        let find = |credential: &Arc<Credential>| self.keys.get(&credential.name)?.as_ref().ok();
+        let find = |credential: &Arc<Credential>| {
+            self.keys
+                .get(&credential.name)?
+                .as_ref()
+                .ok()
+                .filter(|key| Arc::ptr_eq(&key.credential, credential))
+        };
         permit
             .service()
             .credential

@@ -53,8 +53,8 @@ fn purpose(workspace: &Name, name: &Name) -> String {
 }
 
 impl Store {
-    pub fn new(folder: PathBuf, master_key_file: PathBuf) -> Self {
-        Self { folder, master_key_file }
+    pub fn in_state_dir(state_dir: &Path, master_key_file: PathBuf) -> Self {
+        Self { folder: state_dir.join("secrets"), master_key_file }
     }
 
     pub fn master_key_file(&self) -> &Path {

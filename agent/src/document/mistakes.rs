@@ -106,6 +106,29 @@ impl Findings {
         result.map_err(|(problem, remedy)| self.add(place, problem, remedy)).ok()
     }
 
+    /// Parses a value that may be absent.
+    pub fn read<T, R: Into<String>>(
+        &mut self,
+        place: &Place,
+        text: &Option<String>,
+        parse: impl Fn(&str) -> Result<T, (String, R)>,
+    ) -> Option<T> {
+        self.check(place, parse(text.as_deref()?))
+    }
+
+    /// Parses a list, and gives the items that have no mistake.
+    pub fn read_each<T, R: Into<String>>(
+        &mut self,
+        place: &Place,
+        list: &[String],
+        parse: impl Fn(&str) -> Result<T, (String, R)>,
+    ) -> Vec<T> {
+        list.iter()
+            .enumerate()
+            .filter_map(|(index, text)| self.check(&place.item(index), parse(text)))
+            .collect()
+    }
+
     pub fn finish<T>(self, value: T) -> Result<T, Mistakes> {
         if self.list.is_empty() { Ok(value) } else { Err(self.into_mistakes()) }
     }

@@ -13,8 +13,7 @@ use serde_json::Value;
 /// Room for some 40,000 rules.
 pub const MAX_BYTES: usize = 2 << 20;
 
-/// Reads what can be read. The caller checks the meaning, and adds to the findings.
-pub fn from_yaml<T: DeserializeOwned + JsonSchema>(bytes: &[u8]) -> Result<(T, Findings), Mistakes> {
+pub fn text_of(bytes: &[u8]) -> Result<String, Mistakes> {
     if bytes.len() > MAX_BYTES {
         return Err(Mistakes::fatal(
             1,
@@ -22,8 +21,13 @@ pub fn from_yaml<T: DeserializeOwned + JsonSchema>(bytes: &[u8]) -> Result<(T, F
             "shorten it, with wildcards or parameters",
         ));
     }
-    let text = crate::text::decode(bytes)
-        .map_err(|line| Mistakes::fatal(line, "the file is not UTF-8 text", "save it as UTF-8"))?;
+    crate::text::decode(bytes)
+        .map_err(|line| Mistakes::fatal(line, "the file is not UTF-8 text", "save it as UTF-8"))
+}
+
+/// Reads what can be read. The caller checks the meaning, and adds to the findings.
+pub fn from_yaml<T: DeserializeOwned + JsonSchema>(bytes: &[u8]) -> Result<(T, Findings), Mistakes> {
+    let text = text_of(bytes)?;
     let findings = outline::survey(&text)?;
     conform(yaml::parse(&text)?, findings)
 }

@@ -74,9 +74,9 @@ impl Limits {
         let LimitsSpec { request_bytes, response_bytes, response_timeout, idle_timeout, .. } = spec.clone();
         let stream = StreamLimitsSpec { request_bytes, response_bytes, response_timeout, idle_timeout };
         Self {
-            ttl: field(&spec.ttl, parse_duration, &place.key("ttl"), findings),
-            sent_bytes: field(&spec.sent_bytes, parse_size, &place.key("sentBytes"), findings),
-            received_bytes: field(&spec.received_bytes, parse_size, &place.key("receivedBytes"), findings),
+            ttl: findings.read(&place.key("ttl"), &spec.ttl, parse_duration),
+            sent_bytes: findings.read(&place.key("sentBytes"), &spec.sent_bytes, parse_size),
+            received_bytes: findings.read(&place.key("receivedBytes"), &spec.received_bytes, parse_size),
             requests_per_second: spec.requests_per_second,
             connections: spec.connections,
             stream: StreamLimits::read(&stream, place, findings),
@@ -111,15 +111,14 @@ impl Limits {
 impl StreamLimits {
     pub fn read(spec: &StreamLimitsSpec, place: &Place, findings: &mut Findings) -> Self {
         Self {
-            request_bytes: field(&spec.request_bytes, parse_size, &place.key("requestBytes"), findings),
-            response_bytes: field(&spec.response_bytes, parse_size, &place.key("responseBytes"), findings),
-            response_timeout: field(
+            request_bytes: findings.read(&place.key("requestBytes"), &spec.request_bytes, parse_size),
+            response_bytes: findings.read(&place.key("responseBytes"), &spec.response_bytes, parse_size),
+            response_timeout: findings.read(
+                &place.key("responseTimeout"),
                 &spec.response_timeout,
                 parse_duration,
-                &place.key("responseTimeout"),
-                findings,
             ),
-            idle_timeout: field(&spec.idle_timeout, parse_duration, &place.key("idleTimeout"), findings),
+            idle_timeout: findings.read(&place.key("idleTimeout"), &spec.idle_timeout, parse_duration),
         }
     }
 
@@ -168,15 +167,6 @@ fn lower<T: PartialOrd>(own: Option<T>, ceiling: Option<T>) -> Option<T> {
 }
 
 type Parsed<T> = Result<T, (String, &'static str)>;
-
-fn field<T>(
-    text: &Option<String>,
-    parse: fn(&str) -> Parsed<T>,
-    place: &Place,
-    findings: &mut Findings,
-) -> Option<T> {
-    findings.check(place, parse(text.as_deref()?))
-}
 
 pub fn parse_size(text: &str) -> Parsed<u64> {
     let size = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0).filter(|bytes| *bytes < 1 << 62);

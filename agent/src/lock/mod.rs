@@ -71,6 +71,10 @@ impl Lock {
         self.programs.configure(RunConfig { cgroup_id, netns_cookie, ports })
     }
 
+    pub fn has_pins(&self, cgroup_id: u64) -> bool {
+        self.folder(cgroup_id).exists()
+    }
+
     /// Whether every hook is still attached.
     pub fn holds(&self, cgroup_id: u64) -> bool {
         let folder = self.folder(cgroup_id);
@@ -95,7 +99,7 @@ impl Lock {
         first.and_then(|link| link.cgroup_id()).is_ok_and(|id| id == 0)
     }
 
-    pub fn drop_totals(&self, cgroup_id: u64) -> impl Iterator<Item = (DropReason, u64)> {
+    pub fn drop_totals(&self, cgroup_id: u64) -> impl Iterator<Item = (DropReason, u64)> + use<> {
         let DropCounters { totals, .. } = self.programs.counters(cgroup_id).unwrap_or_default();
         DropReason::ALL.into_iter().zip(totals)
     }

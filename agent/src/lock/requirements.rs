@@ -22,8 +22,7 @@ pub fn check_root() -> Result<()> {
     Ok(())
 }
 
-/// Gives the release.
-pub fn check_kernel() -> Result<String> {
+pub fn check_kernel() -> Result<()> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let numbers = release
         .split(|character: char| !character.is_ascii_digit())
@@ -33,7 +32,7 @@ pub fn check_kernel() -> Result<String> {
         numbers.ge(OLDEST_KERNEL),
         "the lock needs Linux {major}.{minor} or later, and this is {release}"
     );
-    Ok(release)
+    Ok(())
 }
 
 /// The folder for Postern's pins. Mounts bpffs in its usual place, if nothing has.

@@ -25,6 +25,9 @@ pub struct Context {
     pub ceiling: Limits,
     /// Credentials that the workspace defines, for services to name.
     pub shared: BTreeMap<String, CredentialSpec>,
+    /// The policy is already in use. A shared credential that is gone, or no longer reaches a service,
+    /// is then no mistake: it refuses that service's requests.
+    pub live: bool,
 }
 
 pub struct Policy {
@@ -45,17 +48,7 @@ impl Policy {
 
     fn read(spec: PolicySpec, context: &Context, findings: &mut Findings) -> Self {
         let section = |key| Place::root().key(key);
-        match spec.version {
-            Some(1) => {}
-            Some(other) => {
-                findings.add(&section("version"), format!("version {other} is unknown"), "write `version: 1`")
-            }
-            None => findings.add(
-                &section("version"),
-                "the version is missing",
-                "start the file with `version: 1`",
-            ),
-        }
+        check_version(spec.version, findings);
         let parameters = Declarations::read(&spec.parameters, &section("parameters"), findings);
         let limits = Limits::read(&spec.limits, &section("limits"), findings);
 
@@ -76,6 +69,11 @@ impl Policy {
         for (name, service) in &spec.services {
             let place = section("services").key(name);
             let credential = service.credential.as_ref().and_then(|wanted| {
+                if context.live
+                    && !credentials.get(wanted).is_some_and(|it| Service::may_use(service, it.as_deref()))
+                {
+                    return findings.check(&place, Credential::withdrawn(wanted)).map(Arc::new);
+                }
                 let unknown = || {
                     (format!("no credential is named {}", quoted(wanted)), "define it under `credentials`")
                 };
@@ -101,5 +99,14 @@ impl Policy {
 
         let credentials = credentials.into_values().flatten().collect();
         Self { spec, limits: limits.within(&context.ceiling), services, credentials, parameters }
+    }
+}
+
+pub fn check_version(version: Option<u32>, findings: &mut Findings) {
+    let place = Place::root().key("version");
+    match version {
+        Some(1) => {}
+        Some(other) => findings.add(&place, format!("version {other} is unknown"), "write `version: 1`"),
+        None => findings.add(&place, "the version is missing", "start the file with `version: 1`"),
     }
 }

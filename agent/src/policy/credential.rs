@@ -98,10 +98,7 @@ impl Credential {
         if spec.hosts.is_empty() {
             findings.add(&place.key("hosts"), "the secret may go nowhere", "add `hosts: [api.example.com]`");
         }
-        let hosts = spec.hosts.iter().enumerate();
-        let hosts: Vec<_> = hosts
-            .map(|(index, text)| findings.check(&place.key("hosts").item(index), read_host(text)))
-            .collect();
+        let hosts = findings.read_each(&place.key("hosts"), &spec.hosts, read_host);
         let paths = spec.paths.as_ref().map(|paths| read_paths(paths, &place.key("paths"), findings));
         let source = findings.check(&place.key("secret"), read_source(spec.secret.as_ref()));
 
@@ -124,9 +121,28 @@ impl Credential {
             disabled: spec.disabled,
             cleartext: spec.cleartext,
             route,
-            hosts: hosts.into_iter().collect::<Option<Vec<_>>>().filter(|hosts| !hosts.is_empty())?,
+            hosts: Some(hosts).filter(|read| !read.is_empty() && read.len() == spec.hosts.len())?,
             paths,
         })
+    }
+
+    /// Stands in for a credential that its owner took away. It has no secret, and no keyring knows it.
+    pub(super) fn withdrawn(name: &str) -> Result<Self, (String, String)> {
+        Ok(Self {
+            name: read_name(name)?,
+            source: SecretSource::Store(String::new()),
+            injection: Injection::Bearer,
+            placeholder_env: None,
+            disabled: true,
+            cleartext: false,
+            route: Arc::default(),
+            hosts: Vec::new(),
+            paths: None,
+        })
+    }
+
+    pub(super) fn is_withdrawn(&self) -> bool {
+        self.hosts.is_empty()
     }
 
     pub(super) fn reaches(&self, host: &HostPattern, port: u16) -> bool {
@@ -138,7 +154,7 @@ impl Credential {
     }
 }
 
-pub(super) fn read_name(text: &str) -> Result<Name, (String, String)> {
+pub fn read_name(text: &str) -> Result<Name, (String, String)> {
     text.parse()
         .map_err(|rule: crate::text::BadName| (format!("{} is not a name", quoted(text)), rule.to_string()))
 }

@@ -17,8 +17,8 @@ pub mod spec;
 #[cfg(test)]
 mod tests;
 
-pub use compile::{Context, Policy};
-pub use credential::{Credential, Injection};
+pub use compile::{Context, Policy, check_version};
+pub use credential::{Credential, Injection, read_name};
 pub use hosts::INTERNAL_HOST;
 pub use parameters::{BadParameters, Parameters};
 pub use path::{ESCAPED_IN_QUERY, Target, query_name_is};

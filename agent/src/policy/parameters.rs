@@ -79,10 +79,6 @@ impl Declarations {
         let problems: Vec<String> = unknown.chain(unfit).collect();
         if problems.is_empty() { Ok(()) } else { Err(BadParameters(problems)) }
     }
-
-    pub fn is_personal(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|declared| declared.spec.personal)
-    }
 }
 
 impl Declaration {

@@ -12,6 +12,7 @@ use super::{
     rule::{self, Rule},
     ruleset::RuleSet,
     service::{Service, Transport},
+    spec::PERSONAL,
 };
 use crate::{
     address::{Authority, Host},
@@ -98,7 +99,7 @@ impl Scope {
                 }
             }
         }
-        let personal = parameters.iter().filter(|(name, _)| policy.parameters.is_personal(name));
+        let personal = parameters.iter().filter(|(name, _)| policy.spec.is_personal(name));
         let personal = personal
             .flat_map(|(_, value)| value.split('/'))
             .map(|piece| Effect::Deny.key(piece).into_owned());
@@ -202,19 +203,7 @@ impl Scope {
             let key = Effect::Deny.key(segment);
             self.personal.iter().any(|value| memchr::memmem::find(&key, value).is_some())
         };
-        let segments =
-            path.split('/').map(|segment| if is_personal(segment) { "[personal]" } else { segment });
+        let segments = path.split('/').map(|segment| if is_personal(segment) { PERSONAL } else { segment });
         Some(segments.collect::<Vec<_>>().join("/").into())
-    }
-
-    /// The parameters as the audit log may have them.
-    pub fn loggable_parameters(&self) -> Parameters {
-        let shown = |(name, value): (&String, &String)| {
-            (
-                name.clone(),
-                if self.policy.parameters.is_personal(name) { "[personal]".into() } else { value.clone() },
-            )
-        };
-        self.parameters.iter().map(shown).collect()
     }
 }

@@ -73,12 +73,13 @@ impl Service {
                 Arc::new(Route::read(&upstream, around.node, &place.key("upstream"), findings))
             }
         };
+        let usable = around.credential.as_ref().filter(|credential| !credential.is_withdrawn());
         if let Some(HostPattern::Exact(Host::Ip(address))) = &host
-            && spec.credential.is_some() == around.credential.is_some()
+            && spec.credential.is_some() == usable.is_some()
         {
             findings.check(&place.key("host"), route.judge_fixed(*address, around.node));
         }
-        if let (Some(credential), Some(host)) = (&around.credential, &host) {
+        if let (Some(credential), Some(host)) = (usable, &host) {
             check_destination(credential, host, port, &place.key("credential"), findings);
         }
         let cleartext =
@@ -107,6 +108,13 @@ impl Service {
             allow,
             deny,
         })
+    }
+
+    /// Whether `credential` still reaches a service that was once without mistakes.
+    pub(super) fn may_use(spec: &ServiceSpec, credential: Option<&Credential>) -> bool {
+        let host = spec.host.as_deref().and_then(|host| HostPattern::parse(host).ok());
+        let port = spec.port.unwrap_or(443);
+        credential.zip(host).is_some_and(|(it, host)| it.reaches(&host, port) && (port != 80 || it.cleartext))
     }
 
     /// Whether a stream that began under `earlier` is one that this service would have made the same way.
@@ -179,11 +187,8 @@ fn read_rules(
     place: &Place,
     findings: &mut Findings,
 ) -> Vec<Arc<str>> {
-    for (index, text) in rules.iter().enumerate() {
-        let sample = parameters.sample(text, effect == Effect::Allow);
-        if let Err((problem, remedy)) = sample.and_then(|sample| Rule::parse(&sample, effect)) {
-            findings.add(&place.item(index), problem, remedy);
-        }
-    }
+    findings.read_each(place, rules, |text| {
+        Rule::parse(&parameters.sample(text, effect == Effect::Allow)?, effect)
+    });
     rules.iter().map(|text| text.as_str().into()).collect()
 }

@@ -166,7 +166,7 @@ services: {ok: {host: a.test, allow: ['GET /r/${repo}.git/**', 'GET /t/${tag}']}
     assert!(bind(policy, &[("repo", "a/b"), ("other", "x")]).is_err());
     let scope = bind(policy, &[("repo", "a/b"), ("tag", "v1")]).unwrap();
     assert_eq!(scope.loggable_path(None, "/t/V%31/a").unwrap(), "/t/[personal]/a");
-    assert_eq!(scope.loggable_parameters()["tag"], "[personal]");
+    assert_eq!(scope.policy.spec.mask_personal(&scope.parameters)["tag"], "[personal]");
 }
 
 #[test]

@@ -1,1 +1,14 @@
+//! A world for one test: network and mount namespaces with no way out, origins in them, and the real binary.
 
+mod daemon;
+mod dns;
+mod origin;
+mod pki;
+mod process;
+mod world;
+
+pub use daemon::{Cgroup, Container, Daemon};
+pub use dns::DnsServer;
+pub use origin::{Body, Origin, Protocols, Seen, full, streamed};
+pub use process::{Finished, Running, eventually, finish};
+pub use world::{KEY, Log, World};

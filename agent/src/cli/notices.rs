@@ -1,0 +1,91 @@
+//! Postern's own messages, on standard error, while a command runs.
+
+use std::{
+    collections::HashSet,
+    io::{self, IsTerminal, Write},
+    sync::mpsc::{SyncSender, sync_channel},
+    thread::JoinHandle,
+};
+
+use parking_lot::Mutex;
+
+use super::remedy::remedy;
+use crate::{
+    audit::{Decision, Kind, Observer, Record},
+    refusal::Refusal,
+    text::Printable,
+};
+
+/// Each is told once. The log has them all.
+const MAX_NOTICES: usize = 200;
+
+pub fn tell(message: &str) {
+    // The terminal may be in raw mode.
+    let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let _ = io::stderr().write_all(format!("postern: {}{end}", Printable(message)).as_bytes());
+}
+
+/// Tells from a thread of its own, so that a blocked standard error holds up no request.
+pub struct Notices(Mutex<Option<Teller>>);
+
+struct Teller {
+    told: HashSet<String>,
+    queue: SyncSender<String>,
+    thread: JoinHandle<()>,
+}
+
+impl Notices {
+    pub fn start() -> io::Result<Self> {
+        let (queue, messages) = sync_channel::<String>(MAX_NOTICES + 1);
+        let thread =
+            std::thread::Builder::new().spawn(move || messages.iter().for_each(|message| tell(&message)))?;
+        Ok(Self(Mutex::new(Some(Teller { told: HashSet::new(), queue, thread }))))
+    }
+
+    /// Waits until all is told.
+    pub fn finish(&self) {
+        let teller = self.0.lock().take();
+        if let Some(Teller { queue, thread, .. }) = teller {
+            drop(queue);
+            let _ = thread.join();
+        }
+    }
+}
+
+fn notice(record: &Record) -> Option<String> {
+    match (record.event, record.action.as_deref()) {
+        (Kind::Redaction, _) => {
+            return Some(format!("masked a secret in a response from {}", record.subject()));
+        }
+        (Kind::End, Some("expired")) => {
+            return Some(
+                "the run's time is up, and its way out is shut. To allow more, raise `limits.ttl`".into(),
+            );
+        }
+        (Kind::End, Some("revoked")) => return Some("the run is revoked, and its way out is shut".into()),
+        _ => {}
+    }
+    let code = record.code.filter(|code| *code != Refusal::Cancelled && record.count.is_none())?;
+    let verb = record.decision.filter(|decision| *decision != Decision::Ignored)?.name();
+    let subject =
+        if record.event == Kind::Dns { format!("the name {}", record.subject()) } else { record.subject() };
+    let detail = record.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+    let remedy = remedy(record).map(|remedy| format!(" To allow it: {remedy}.")).unwrap_or_default();
+    Some(format!("{verb} {subject} ({}{detail}). {code}{remedy}", code.code()))
+}
+
+impl Observer for Notices {
+    fn event(&self, record: &Record) {
+        let Some(message) = notice(record) else { return };
+        let mut teller = self.0.lock();
+        let Some(Teller { told, queue, .. }) = teller.as_mut().filter(|it| it.told.len() < MAX_NOTICES)
+        else {
+            return;
+        };
+        if told.insert(message.clone()) {
+            let last =
+                (told.len() == MAX_NOTICES).then(|| "further refusals are only in the audit log".to_owned());
+            [message].into_iter().chain(last).for_each(|message| drop(queue.try_send(message)));
+        }
+    }
+}

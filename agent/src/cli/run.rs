@@ -1,0 +1,198 @@
+//! `postern run`: on its own, or as a client of the daemon.
+
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    sync::{Arc, mpsc},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+use http::Method;
+use tokio::runtime::Runtime;
+
+use super::{
+    PolicyArguments,
+    check::load_policy,
+    client::Client,
+    command::{CommandArguments, Prepared},
+    notices::{Notices, tell},
+};
+use crate::{
+    audit::{Entry, Observer},
+    config::Config,
+    credentials::{BadSecret, Keyring, Store, Unavailable},
+    daemon::api::{CreateRun, Revoke, RunInfo},
+    files, lock,
+    policy::{BadParameters, Scope},
+    run::{Ending, Enrolment, Keeping, Node, Workload, trust},
+    sandbox::{Claim, OWN_FOLDER},
+    text::Name,
+};
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    policy: PolicyArguments,
+    /// The run's id [default: one made from the time, and printed]
+    #[arg(long)]
+    id: Option<Name>,
+    /// Let the node's daemon serve the run, with its secrets and its log
+    #[arg(long)]
+    daemon: bool,
+    #[command(flatten)]
+    command: CommandArguments,
+}
+
+pub fn run(arguments: &Arguments, config: Config) -> Result<u8> {
+    let file = &arguments.policy.policy;
+    let (policy, mut documents) = load_policy(file, &config, arguments.daemon)?;
+    documents.push(file.clone());
+    let scope = Scope::new(policy, arguments.policy.parameters()?)?;
+    lock::check_root()?;
+    lock::check_kernel()?;
+    let hierarchy = lock::Hierarchy::find()?;
+    // It has to be there to be hidden.
+    files::private_dir(&config.state_dir)?;
+
+    let id = arguments
+        .id
+        .clone()
+        .map_or_else(|| files::random().map(|it| Name::for_run(SystemTime::now(), it)), Ok)?;
+    let (runtime, claim) = (super::runtime()?, Claim::new(&hierarchy)?);
+    let prepared = arguments.command.prepare(&claim, &scope.policy, &documents, &config, &runtime)?;
+    let notices = Arc::new(Notices::start()?);
+    let session = Session {
+        id,
+        announce: arguments.id.is_none(),
+        prepared,
+        notices: notices.clone(),
+        runtime: &runtime,
+    };
+    let status = if arguments.daemon {
+        session.through_daemon(file, scope, &config)
+    } else {
+        session.alone(scope, config, &claim)
+    };
+    notices.finish();
+    status
+}
+
+struct Session<'a> {
+    id: Name,
+    announce: bool,
+    prepared: Prepared,
+    notices: Arc<Notices>,
+    runtime: &'a Runtime,
+}
+
+impl Session<'_> {
+    fn announce(&self, unavailable: impl Iterator<Item = (Name, String)>) {
+        if self.announce {
+            tell(&format!("this is run {}", self.id));
+        }
+        unavailable.for_each(|(name, why)| {
+            tell(&format!("requests with the credential `{name}` will be refused: {why}"))
+        });
+    }
+
+    fn alone(self, scope: Scope, config: Config, claim: &Claim) -> Result<u8> {
+        let (workspace, pid) = (Name::default_workspace(), self.prepared.sandbox.pid());
+        let node =
+            Node::start(config, claim.pins.clone(), self.notices.clone(), self.runtime.handle().clone())?;
+        let workload = Workload::vet(Workload::cgroup_of(pid, &node.hierarchy)?, pid, &node.hierarchy)?;
+        let home = node.home(&workspace, &self.id, Keeping::UntilExit);
+        let (id, labels, fingerprint) = (self.id.clone(), BTreeMap::new(), String::new());
+        let run = node
+            .enrol(Enrolment { id, workspace, operator: None, workload, scope, labels, fingerprint }, home)?;
+
+        let status =
+            run.standing().gateway.context("the run's time was up before it began").and_then(|gateway| {
+                let mandate = gateway.mandate();
+                refuse_unmaskable(&mandate.keyring)?;
+                self.announce(
+                    mandate.keyring.unavailable().map(|(name, why)| (name.clone(), why.to_string())),
+                );
+                let is_secret = |value: &[u8]| mandate.keyring.needles().mask(value).is_some();
+                self.prepared.run(
+                    trust::provide(&node, &gateway, Path::new(OWN_FOLDER)),
+                    is_secret,
+                    self.runtime,
+                )
+            });
+        run.finish(
+            &node,
+            Ending {
+                note: status.as_ref().ok().map(|it| format!("exit status {it}")),
+                ..Ending::now("finished")
+            },
+        );
+        if !run.audit.is_sealed() {
+            tell("the audit log could not be sealed");
+        }
+        status
+    }
+
+    fn through_daemon(self, file: &Path, scope: Scope, config: &Config) -> Result<u8> {
+        let (client, id, pid) = (Client::new(config), self.id.clone(), self.prepared.sandbox.pid());
+        // The daemon holds the secrets. Those that are also within reach here stay out of the environment.
+        let store = Store::in_state_dir(&config.state_dir, config.master_key_file.clone());
+        let nearby = Keyring::load(&scope.policy.credentials, &store, &Name::default_workspace(), None)?;
+        let (parameters, labels) = (scope.parameters, BTreeMap::new());
+        let request =
+            |policy, folder| CreateRun { id: Some(id.clone()), pid, policy, folder, parameters, labels };
+        let created: RunInfo = client.send_document(Method::POST, "/v1/runs", file, request)?;
+        self.announce(created.unavailable_credentials.into_iter());
+
+        let (Self { prepared, notices, runtime, .. }, (stop, stopped)) = (self, mpsc::channel::<()>());
+        let status = std::thread::scope(|threads| {
+            std::thread::Builder::new().spawn_scoped(threads, || follow(&client, &id, &notices, stopped))?;
+            let _stop_on_return = stop;
+            let trust = client.trust(&id, Path::new(OWN_FOLDER))?;
+            prepared.run(
+                (trust.decoded_files()?, trust.environment),
+                |value| nearby.needles().mask(value).is_some(),
+                runtime,
+            )
+        });
+        let reason =
+            status.as_ref().ok().map(|status| format!("the command ended with exit status {status}"));
+        // Without the daemon, the run ends when it next finds the cgroup gone.
+        let _ = client.call::<Ending>(Method::POST, &format!("/v1/runs/{id}/revoke"), &Revoke { reason });
+        status
+    }
+}
+
+/// Only a secret that is there, and could not be kept out of responses, stops a run from starting.
+fn refuse_unmaskable(keyring: &Keyring) -> Result<()> {
+    match keyring
+        .unavailable()
+        .find(|(_, why)| matches!(why, Unavailable::Bad(bad) if !matches!(bad, BadSecret::Empty)))
+    {
+        Some((name, why)) => {
+            bail!(BadParameters(vec![format!("the secret of the credential `{name}` cannot be used: {why}")]))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Tells the run's refusals until `stopped` says so, and then the last of them.
+fn follow(client: &Client, id: &Name, notices: &Notices, stopped: mpsc::Receiver<()>) {
+    let mut offset = 0;
+    loop {
+        let last_round = stopped.recv_timeout(FOLLOW_INTERVAL) != Err(mpsc::RecvTimeoutError::Timeout);
+        // A daemon that is restarting is asked again in the next round.
+        while let Some(lines) = client.audit_lines(id, &mut offset).ok().filter(|lines| !lines.is_empty()) {
+            lines
+                .iter()
+                .filter_map(|line| serde_json::from_str::<Entry>(line).ok())
+                .for_each(|it| notices.event(&it.record));
+        }
+        if last_round {
+            return;
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The node's configuration, which no policy can override.
+
+mod operators;
+mod spec;
+
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, Result};
+use ipnet::IpNet;
+pub use operators::{Operator, Permission, Role};
+use rustls::pki_types::CertificateDer;
+use spec::{AuditSpec, ConfigSpec, DnsSpec, ProxySpec};
+
+use crate::{
+    address::{Authority, NodeAddresses, Ranges},
+    credentials::Secret,
+    document::{self, Findings, Place},
+    files,
+    limits::{Limits, parse_duration, parse_size},
+    policy::{self, Context, parse_certificates, parse_range},
+    text::quoted,
+    upstream::{CorporateProxy, DiallerSettings},
+};
+
+pub const DEFAULT_FILE: &str = "/etc/postern/config.yaml";
+
+#[derive(Clone)]
+pub struct Config {
+    pub file: Option<PathBuf>,
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    pub master_key_file: PathBuf,
+    pub metrics: Option<SocketAddr>,
+    pub drain: Duration,
+    pub addresses: NodeAddresses,
+    pub limits: Limits,
+    pub audit: AuditConfig,
+    pub operators: Vec<Operator>,
+    dns_servers: Vec<SocketAddr>,
+    dns_deadline: Duration,
+    extra_roots: Vec<CertificateDer<'static>>,
+    /// With its user and password file, which only a process that dials reads.
+    proxy: Option<(CorporateProxy, Option<(String, PathBuf)>)>,
+}
+
+#[derive(Clone)]
+pub struct AuditConfig {
+    pub retention: Option<Duration>,
+    pub max_bytes: u64,
+    pub stdout: bool,
+    pub checkpoint_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// With no `file`, the default one if it exists, and otherwise the defaults.
+    pub fn load(file: Option<&Path>) -> Result<Self> {
+        let Some(file) = file.or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists())) else {
+            let spec = ConfigSpec { version: Some(1), ..ConfigSpec::default() };
+            return Ok(Self::read(&spec, Path::new("/"), &mut Findings::default()));
+        };
+        let bytes = files::read_bounded(file, document::MAX_BYTES)
+            .with_context(|| format!("cannot read {}", file.display()))?;
+        let (spec, mut findings) = document::from_yaml(&bytes).map_err(|mistakes| mistakes.in_file(file))?;
+        let absolute = std::path::absolute(file)?;
+        let config = Self::read(&spec, absolute.parent().unwrap_or(&absolute), &mut findings);
+        Ok(findings
+            .finish(Self { file: Some(absolute), ..config })
+            .map_err(|mistakes| mistakes.in_file(file))?)
+    }
+
+    fn read(spec: &ConfigSpec, folder: &Path, findings: &mut Findings) -> Self {
+        let at = |key| Place::root().key(key);
+        policy::check_version(spec.version, findings);
+        let path = |given: &Option<PathBuf>, default: &str| {
+            folder.join(given.as_deref().unwrap_or(Path::new(default)))
+        };
+        let metrics = match spec.metrics.as_deref().unwrap_or("127.0.0.1:9477") {
+            "off" => None,
+            text => findings.check(
+                &at("metrics"),
+                text.parse().map_err(|_| not_an_address(text, "`0.0.0.0:9477`, or `off`")),
+            ),
+        };
+        let extra_roots = spec.extra_ca_file.as_ref().and_then(|file| {
+            let pem = read_certificate_file(&folder.join(file));
+            findings.check(&at("extraCaFile"), pem.and_then(|pem| parse_certificates(&pem)))
+        });
+        let DnsSpec { servers, timeout } = &spec.dns;
+        let AuditSpec { retention, max_bytes, stdout, checkpoint_file } = &spec.audit;
+        Self {
+            file: None,
+            state_dir: path(&spec.state_dir, "/var/lib/postern"),
+            socket: path(&spec.socket, "/run/postern/control.sock"),
+            master_key_file: path(&spec.master_key_file, "/etc/postern/master.key"),
+            metrics,
+            // Within the 30 s that Kubernetes allows.
+            drain: findings
+                .read(&at("drain"), &spec.drain, parse_duration)
+                .unwrap_or(Duration::from_secs(20)),
+            addresses: NodeAddresses {
+                deny: ranges(&spec.deny_addresses, &at("denyAddresses"), findings),
+                openable: spec
+                    .allow_addresses
+                    .as_ref()
+                    .map(|list| Ranges(ranges(list, &at("allowAddresses"), findings))),
+            },
+            limits: Limits::read(&spec.limits, &at("limits"), findings),
+            audit: AuditConfig {
+                retention: findings.read(&at("audit").key("retention"), retention, parse_duration),
+                // Some six million requests.
+                max_bytes: findings
+                    .read(&at("audit").key("maxBytes"), max_bytes, parse_size)
+                    .unwrap_or(4 << 30),
+                stdout: *stdout,
+                checkpoint_file: checkpoint_file.as_ref().map(|file| folder.join(file)),
+            },
+            operators: operators::read(&spec.operators, &at("operators"), findings),
+            dns_servers: findings.read_each(&at("dns").key("servers"), servers, parse_server),
+            dns_deadline: findings
+                .read(&at("dns").key("timeout"), timeout, parse_duration)
+                .unwrap_or(Duration::from_secs(5)),
+            extra_roots: extra_roots.unwrap_or_default(),
+            proxy: spec.proxy.as_ref().and_then(|proxy| read_proxy(proxy, folder, &at("proxy"), findings)),
+        }
+    }
+
+    pub fn policy_context(&self, shared: BTreeMap<String, policy::spec::CredentialSpec>) -> Context {
+        Context { addresses: self.addresses.clone(), ceiling: self.limits, shared, live: false }
+    }
+
+    pub fn dialler_settings(&self) -> Result<DiallerSettings> {
+        let proxy = self.proxy.clone().map(|(proxy, login)| {
+            let authorization = login.map(|(user, file)| {
+                let password =
+                    Secret::from_file(&file).context("cannot use the corporate proxy's password")?;
+                anyhow::Ok(password.basic_token(&user).in_header(Some("Basic"))?)
+            });
+            anyhow::Ok(CorporateProxy { authorization: authorization.transpose()?, ..proxy })
+        });
+        Ok(DiallerSettings {
+            addresses: self.addresses.clone(),
+            dns_servers: self.dns_servers.clone(),
+            dns_deadline: self.dns_deadline,
+            extra_roots: self.extra_roots.clone(),
+            proxy: proxy.transpose()?,
+        })
+    }
+
+    /// What no run may read, and no policy may name as a secret.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let password = self.proxy.iter().filter_map(|(_, login)| login.as_ref()).map(|(_, file)| file);
+        [&self.state_dir, &self.master_key_file].into_iter().chain(password).cloned().collect()
+    }
+}
+
+/// The text of a certificate file that a document names.
+pub fn read_certificate_file(path: &Path) -> Result<String, (String, &'static str)> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        (format!("cannot read {}: {cause}", path.display()), "a relative path starts from this file's folder")
+    };
+    let bytes = files::read_bounded(path, document::MAX_BYTES).map_err(|error| unreadable(&error))?;
+    if bytes.len() > document::MAX_BYTES {
+        return Err(unreadable(&"it is larger than 2 MiB"));
+    }
+    crate::text::decode(&bytes)
+        .map_err(|_| (format!("{} is not text", path.display()), "convert it from DER to PEM"))
+}
+
+fn ranges(list: &[String], place: &Place, findings: &mut Findings) -> Vec<IpNet> {
+    findings.read_each(place, list, parse_range)
+}
+
+fn not_an_address(text: &str, example: &str) -> (String, String) {
+    (format!("{} is not an address", quoted(text)), format!("write it like {example}"))
+}
+
+fn parse_server(text: &str) -> Result<SocketAddr, (String, String)> {
+    let bare = text.parse::<IpAddr>().map(|address| SocketAddr::new(address, 53));
+    bare.or(text.parse()).map_err(|_| not_an_address(text, "`10.0.0.2` or `10.0.0.2:5353`"))
+}
+
+fn read_proxy(
+    spec: &ProxySpec,
+    folder: &Path,
+    place: &Place,
+    findings: &mut Findings,
+) -> Option<(CorporateProxy, Option<(String, PathBuf)>)> {
+    let named = spec.url.as_deref().and_then(|url| url.strip_prefix("http://"));
+    let authority = named.and_then(|rest| Authority::parse(rest.trim_end_matches('/'), 80).ok());
+    let unfit =
+        ("this is not a proxy's URL".into(), "write it like `http://proxy.example:3128`, with no password");
+    let authority = findings.check(&place.key("url"), authority.ok_or(unfit));
+    if spec.user.is_some() != spec.password_file.is_some() {
+        findings.add(place, "half of a login is given", "give both `user` and `passwordFile`, or neither");
+    }
+    let login = spec.user.clone().zip(spec.password_file.as_ref().map(|file| folder.join(file)));
+    let direct = ranges(&spec.direct, &place.key("direct"), findings);
+    Some((
+        CorporateProxy { authority: authority?, authorization: None, resolves: spec.resolves, direct },
+        login,
+    ))
+}

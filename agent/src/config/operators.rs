@@ -1,0 +1,128 @@
+//! The people and programs that may call the daemon.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::spec::OperatorSpec;
+use crate::{
+    document::{Findings, Place},
+    policy::read_name,
+    text::Name,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Auditor,
+    Member,
+    Admin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Permission {
+    #[serde(rename = "runs.read")]
+    ReadRuns,
+    #[serde(rename = "runs.create")]
+    CreateRuns,
+    #[serde(rename = "runs.update")]
+    UpdateRuns,
+    #[serde(rename = "audit.read")]
+    ReadAudit,
+    #[serde(rename = "credentials.read")]
+    ReadCredentials,
+    #[serde(rename = "credentials.write")]
+    WriteCredentials,
+}
+
+impl Role {
+    /// The most that it can have.
+    fn permissions(self) -> &'static [Permission] {
+        use Permission::*;
+        match self {
+            Self::Auditor => &[ReadRuns, ReadAudit, ReadCredentials],
+            Self::Member => &[ReadRuns, ReadAudit, ReadCredentials, CreateRuns, UpdateRuns],
+            Self::Admin => &[ReadRuns, ReadAudit, ReadCredentials, CreateRuns, UpdateRuns, WriteCredentials],
+        }
+    }
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Operator {
+    pub name: Name,
+    pub workspace: Name,
+    pub role: Role,
+    pub permissions: Vec<Permission>,
+    /// The cgroups at or below which it may enrol. Absent for any.
+    pub cgroups: Option<Vec<PathBuf>>,
+    #[serde(skip)]
+    pub uid: Option<u32>,
+    #[serde(skip)]
+    pub token_sha256: Option<[u8; 32]>,
+}
+
+impl Operator {
+    pub fn may(&self, permission: Permission) -> bool {
+        self.permissions.contains(&permission)
+    }
+}
+
+/// With none listed, root is the admin of the default workspace.
+pub fn read(specs: &BTreeMap<String, OperatorSpec>, place: &Place, findings: &mut Findings) -> Vec<Operator> {
+    let root = OperatorSpec { role: Some(Role::Admin), uid: Some(0), ..OperatorSpec::default() };
+    let listed = specs
+        .iter()
+        .map(|(name, spec)| (name.as_str(), spec))
+        .chain(specs.is_empty().then_some(("root", &root)));
+    let mut operators: Vec<Operator> = Vec::new();
+    for (name, spec) in listed {
+        let place = place.key(name);
+        let Some(operator) = read_one(name, spec, &place, findings) else { continue };
+        let same = |other: &&Operator| {
+            operator.uid.is_some() && other.uid == operator.uid
+                || operator.token_sha256.is_some() && other.token_sha256 == operator.token_sha256
+        };
+        if let Some(other) = operators.iter().find(same) {
+            findings.add(
+                &place,
+                format!("`{}` has the same uid or token", other.name),
+                "give each operator its own",
+            );
+        }
+        operators.push(operator);
+    }
+    operators
+}
+
+fn read_one(name: &str, spec: &OperatorSpec, place: &Place, findings: &mut Findings) -> Option<Operator> {
+    let name = findings.check(place, read_name(name));
+    let workspace = findings.read(&place.key("workspace"), &spec.workspace, read_name);
+    let token_sha256 = findings.read(&place.key("tokenSha256"), &spec.token_sha256, |text| {
+        hex::FromHex::from_hex(text)
+            .map_err(|_| ("this is not a SHA-256 hash".into(), "give the 64 digits that `sha256sum` prints"))
+    });
+    if spec.uid.is_none() && spec.token_sha256.is_none() {
+        findings.add(&place.key("uid"), "nobody can act as this operator", "add `uid` or `tokenSha256`");
+    }
+    let missing = ("the role is missing".into(), "add `role: admin`, `member` or `auditor`");
+    let role = findings.check(&place.key("role"), spec.role.ok_or(missing))?;
+    let permissions = spec.permissions.clone().unwrap_or_else(|| role.permissions().to_vec());
+    for (index, _) in permissions.iter().enumerate().filter(|(_, it)| !role.permissions().contains(it)) {
+        findings.add(
+            &place.key("permissions").item(index),
+            "the role cannot have this",
+            "remove it, or raise the role",
+        );
+    }
+    let workspace = workspace.unwrap_or_else(Name::default_workspace);
+    Some(Operator {
+        name: name?,
+        workspace,
+        role,
+        permissions,
+        cgroups: spec.cgroups.clone(),
+        uid: spec.uid,
+        token_sha256,
+    })
+}

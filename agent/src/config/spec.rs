@@ -1,0 +1,65 @@
+//! The configuration document. `docs/configuration.md` describes each key.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Permission, Role};
+use crate::limits::LimitsSpec;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ConfigSpec {
+    pub version: Option<u32>,
+    pub state_dir: Option<PathBuf>,
+    pub socket: Option<PathBuf>,
+    pub master_key_file: Option<PathBuf>,
+    pub metrics: Option<String>,
+    pub drain: Option<String>,
+    pub allow_addresses: Option<Vec<String>>,
+    pub deny_addresses: Vec<String>,
+    pub limits: LimitsSpec,
+    pub dns: DnsSpec,
+    pub extra_ca_file: Option<PathBuf>,
+    pub proxy: Option<ProxySpec>,
+    pub audit: AuditSpec,
+    pub operators: BTreeMap<String, OperatorSpec>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct DnsSpec {
+    pub servers: Vec<String>,
+    pub timeout: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ProxySpec {
+    pub url: Option<String>,
+    pub user: Option<String>,
+    pub password_file: Option<PathBuf>,
+    pub resolves: bool,
+    pub direct: Vec<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AuditSpec {
+    pub retention: Option<String>,
+    pub max_bytes: Option<String>,
+    pub stdout: bool,
+    pub checkpoint_file: Option<PathBuf>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct OperatorSpec {
+    pub workspace: Option<String>,
+    pub role: Option<Role>,
+    pub permissions: Option<Vec<Permission>>,
+    pub uid: Option<u32>,
+    pub token_sha256: Option<String>,
+    pub cgroups: Option<Vec<PathBuf>>,
+}

@@ -1,0 +1,237 @@
+//! The routes under `/v1/runs`. Each sees only its caller's workspace.
+
+use std::{
+    fs::File,
+    io::{Seek, SeekFrom},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use super::{
+    problem::{Problem, ProblemCode::*},
+    router::Call,
+    types::*,
+};
+use crate::{
+    audit::{Ledger, Lines},
+    config::Permission,
+    daemon::{authorise, journal},
+    files,
+    limits::Direction,
+    lock::Cgroup,
+    policy::{Parameters, PolicySpec, Scope},
+    run::{self, Draft, Ending, Enrolment, Keeping, Run, RunState, StateDir, Workload},
+    text::{self, Name},
+};
+
+const MAX_LABEL_BYTES: usize = 16 << 10;
+const PAGE_BYTES: u64 = 1 << 20;
+
+fn no_such_run(id: &Name) -> Problem {
+    NotFound.saying(format!("there is no run `{id}`"))
+}
+
+fn locked_run(call: &Call, id: &Name) -> Option<Arc<Run>> {
+    call.daemon.node.runs_of(&call.operator.workspace).into_iter().find(|run| run.id == *id)
+}
+
+fn active_run(call: &Call) -> Result<Arc<Run>, Problem> {
+    let id = call.name()?;
+    match locked_run(call, &id).filter(|run| run.standing().gateway.is_some()) {
+        Some(run) => Ok(run),
+        None => look_up(call, &id).and(Err(Conflict.saying(format!("the run `{id}` has ended, or is held")))),
+    }
+}
+
+fn describe(state: RunState, ledger: &Ledger, run: Option<&Run>) -> RunInfo {
+    let standing = run.map(Run::standing);
+    let gateway = standing.as_ref().and_then(|it| it.gateway.clone());
+    let mandate = gateway.as_ref().map(|gateway| gateway.mandate());
+    let unavailable = mandate.iter().flat_map(|it| it.keyring.unavailable());
+    let time = |time| humantime::format_rfc3339_millis(time).to_string();
+    RunInfo {
+        state: standing
+            .as_ref()
+            .map_or(if state.ending.is_some() { RunPhase::Ended } else { RunPhase::Held }, RunPhase::of),
+        locked: !state.released,
+        problem: standing.and_then(|it| it.problem),
+        created_at: time(state.created_at()),
+        expires_at: gateway.as_ref().and_then(|gateway| Run::expires_at(&state, gateway)).map(time),
+        sent_bytes: ledger.spent(Direction::Sent),
+        received_bytes: ledger.spent(Direction::Received),
+        streams: gateway.map_or(0, |gateway| gateway.streams()),
+        unavailable_credentials: unavailable.map(|(name, why)| (name.clone(), why.to_string())).collect(),
+        parameters: Some(state.policy.mask_personal(&state.parameters)),
+        policy: Some(state.policy),
+        id: state.id,
+        workspace: state.workspace,
+        operator: state.operator,
+        ending: state.ending,
+        cgroup: state.cgroup.path,
+        labels: state.labels,
+    }
+}
+
+fn describe_locked(run: &Run) -> RunInfo {
+    describe(run.state(), &run.ledger, Some(run))
+}
+
+/// A run that is locked now, or one on the disk, with its fingerprint.
+fn look_up(call: &Call, id: &Name) -> Result<(RunInfo, String), Problem> {
+    if let Some(run) = locked_run(call, id) {
+        return Ok((describe_locked(&run), run.state().fingerprint));
+    }
+    let folder = call.daemon.node.state.run(&call.operator.workspace, id);
+    let state = RunState::read(&folder)?.ok_or_else(|| no_such_run(id))?;
+    let fingerprint = state.fingerprint.clone();
+    Ok((describe(state, &Ledger::resume(&StateDir::ledger_in(&folder))?, None), fingerprint))
+}
+
+fn read_policy(policy: Value) -> Result<Draft, Problem> {
+    Ok(match policy {
+        Value::String(yaml) => Draft::from_yaml(yaml.as_bytes())?,
+        object => Draft::from_json(object)?,
+    })
+}
+
+/// No file is read until it is known that the caller may.
+fn authorised_scope(
+    call: &Call,
+    draft: Draft,
+    old: &PolicySpec,
+    folder: Option<PathBuf>,
+    parameters: Parameters,
+) -> Result<Scope, Problem> {
+    let (node, operator) = (&call.daemon.node, call.operator);
+    let config = node.config();
+    if !operator.may(Permission::WriteCredentials)
+        && let Some(effect) = authorise::admin_effect(old, &draft.spec, config.addresses.openable.is_some())
+    {
+        return Err(Forbidden.saying(format!("only an admin may {effect}")));
+    }
+    let draft = draft.with_files(&Path::new("/").join(folder.unwrap_or_default()), &config);
+    let mut context = config.policy_context(node.catalog.named_by(&operator.workspace, &draft.spec));
+    // Switching off must work even where the rest of the policy would no longer be taken.
+    if authorise::only_narrows(old, &draft.spec) && !old.services.is_empty() {
+        (context.live, context.addresses) = (true, Default::default());
+    }
+    Ok(Scope::new(draft.compile(&context)?, parameters)?)
+}
+
+pub fn create(call: &Call, request: CreateRun) -> Result<RunInfo, Problem> {
+    let (node, operator) = (&call.daemon.node, call.operator);
+    let fingerprint = hex::encode(text::sha256(&serde_json::to_vec(&request).unwrap_or_default()));
+    let CreateRun { id, pid, policy, folder, parameters, labels } = request;
+    let id = id.map_or_else(|| files::random().map(|random| Name::for_run(SystemTime::now(), random)), Ok)?;
+    if id.as_str().starts_with(journal::PREFIX) {
+        return Err(
+            Invalid.saying(format!("ids that start with `{}` name the operators' logs", journal::PREFIX))
+        );
+    }
+    if labels.iter().map(|(name, value)| name.len() + value.len() + 8).sum::<usize>() > MAX_LABEL_BYTES {
+        return Err(Invalid.saying("the labels are larger than 16 KiB"));
+    }
+    let home = node.home(&operator.workspace, &id, Keeping::Durable);
+    if home.folder.exists() {
+        let same = look_up(call, &id).ok().filter(|(_, known)| *known == fingerprint);
+        return same
+            .map(|(info, _)| info)
+            .ok_or_else(|| Conflict.saying(format!("there is already a different run `{id}`")));
+    }
+
+    let scope = authorised_scope(call, read_policy(policy)?, &PolicySpec::default(), folder, parameters)?;
+    let cgroup = Workload::cgroup_of(pid, &node.hierarchy)?;
+    let name = Path::new("/").join(cgroup.path.strip_prefix(&node.hierarchy.mount).unwrap_or(&cgroup.path));
+    if operator
+        .cgroups
+        .as_ref()
+        .is_some_and(|own| !own.iter().any(|top| name.starts_with(Path::new("/").join(top))))
+    {
+        return Err(Forbidden.saying("the process is outside the operator's `cgroups`"));
+    }
+    let workload = Workload::vet(cgroup, pid, &node.hierarchy)?;
+    let is_locked =
+        |folder: &PathBuf| Cgroup::at(folder.clone()).is_ok_and(|below| node.lock.has_pins(below.id));
+    if node.is_inside_a_run(&workload.cgroup.path) || workload.cgroup.subtree()?.iter().any(is_locked) {
+        return Err(Conflict.saying("the cgroup is already locked, or lies above or below one that is"));
+    }
+    let (workspace, operator) = (operator.workspace.clone(), Some(operator.name.clone()));
+    let run =
+        node.enrol(Enrolment { id, workspace, operator, workload, scope, labels, fingerprint }, home)?;
+    Ok(describe_locked(&run))
+}
+
+pub fn list(call: &Call, ListRuns { all }: ListRuns) -> Result<Vec<RunInfo>, Problem> {
+    let (node, workspace) = (&call.daemon.node, &call.operator.workspace);
+    let mut runs: Vec<RunInfo> = if all {
+        files::names_in(&node.state.runs(workspace))?
+            .iter()
+            .filter_map(|id| Some(look_up(call, id).ok()?.0))
+            .collect()
+    } else {
+        node.runs_of(workspace).iter().map(|run| describe_locked(run)).collect()
+    };
+    runs.sort_by(|one, other| (&one.created_at, &one.id).cmp(&(&other.created_at, &other.id)));
+    Ok(runs.into_iter().map(|run| RunInfo { policy: None, parameters: None, ..run }).collect())
+}
+
+pub fn inspect(call: &Call, _: Nothing) -> Result<RunInfo, Problem> {
+    Ok(look_up(call, &call.name()?)?.0)
+}
+
+pub fn replace_policy(
+    call: &Call,
+    ReplacePolicy { policy, folder }: ReplacePolicy,
+) -> Result<Nothing, Problem> {
+    let (run, draft) = (active_run(call)?, read_policy(policy)?);
+    let RunState { policy: old, parameters, .. } = run.state();
+    if !call.operator.may(Permission::UpdateRuns) && !authorise::only_narrows(&old, &draft.spec) {
+        return Err(Forbidden.saying("without the permission \"runs.update\", a policy can only be narrowed"));
+    }
+    let scope = authorised_scope(call, draft, &old, folder, parameters)?;
+    run.replace_policy(&call.daemon.node, scope, &call.operator.name)?;
+    Ok(Nothing {})
+}
+
+pub fn revoke(call: &Call, Revoke { reason }: Revoke) -> Result<Ending, Problem> {
+    let id = call.name()?;
+    if let Some(run) = locked_run(call, &id) {
+        let note = reason.map(|reason| crate::audit::Record::bounded(reason.into()).into_owned());
+        run.finish(
+            &call.daemon.node,
+            Ending { operator: Some(call.operator.name.clone()), note, ..Ending::now("revoked") },
+        );
+    }
+    look_up(call, &id)?
+        .0
+        .ending
+        .ok_or_else(|| Internal.saying("the run could not be restored: it is locked, with no way out"))
+}
+
+pub fn trust(call: &Call, GetTrust { folder }: GetTrust) -> Result<Trust, Problem> {
+    let gateway = active_run(call)?.standing().gateway.ok_or_else(|| Conflict.saying("the run has ended"))?;
+    let (files, environment) = run::trust::provide(&call.daemon.node, &gateway, &folder);
+    Ok(Trust {
+        files: files.into_iter().map(|(name, bytes)| (name, BASE64_STANDARD.encode(bytes))).collect(),
+        environment,
+    })
+}
+
+pub fn audit(call: &Call, AuditFrom { offset }: AuditFrom) -> Result<AuditPage, Problem> {
+    let id = call.name()?;
+    let log = StateDir::log_in(&call.daemon.node.state.run(&call.operator.workspace, &id));
+    let mut file = files::if_present(File::open(log))?.ok_or_else(|| no_such_run(&id))?;
+    file.seek(SeekFrom::Start(offset)).map_err(|_| Invalid.saying("the offset is out of range"))?;
+    let (mut lines, mut page) = (Lines::new(file), AuditPage { lines: Vec::new(), next: offset });
+    while page.next - offset < PAGE_BYTES
+        && let Some(line) = lines.next_line()?
+    {
+        page.next += line.len() as u64 + 1;
+        page.lines.push(String::from_utf8_lossy(line).into_owned());
+    }
+    Ok(page)
+}

@@ -1,0 +1,156 @@
+//! What a change to a policy would do, which decides who may make it. The whole of the new policy is
+//! held against the whole of the stored one.
+
+use crate::policy::{
+    PolicySpec,
+    spec::{CredentialSpec, ServiceSpec},
+};
+
+/// The first effect of `new` that only an admin may bring about. `ranges_bounded` says that the node
+/// lists the ranges that policies may open.
+pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) -> Option<String> {
+    if new.upstreams().any(|upstream| upstream.ca_file.is_some()) {
+        return Some("read a file on the node (`caFile`)".into());
+    }
+    if let Some((name, _)) =
+        new.credentials.iter().find(|(name, it)| !is_kept(old.credentials.get(*name), it))
+    {
+        return Some(format!("define or change the credential `{name}`"));
+    }
+    new.services.iter().find_map(|(name, service)| {
+        let same_place = |it: &&ServiceSpec| {
+            (&it.host, it.port, it.cleartext, it.tunnel)
+                == (&service.host, service.port, service.cleartext, service.tunnel)
+        };
+        let before = old.services.get(name).filter(same_place);
+        let opens_ranges =
+            service.upstream.as_ref().is_some_and(|upstream| !upstream.allow_addresses.is_empty());
+        if opens_ranges && !ranges_bounded && before.is_none_or(|it| it.upstream != service.upstream) {
+            return Some(format!("open addresses for `{name}`, as the node sets no `allowAddresses`"));
+        }
+        // A session cookie is the credential in another form.
+        let passes_cookies = |it: &ServiceSpec| it.credential.clone().filter(|_| it.keep_set_cookie);
+        let newly =
+            passes_cookies(service).is_some() && before.and_then(passes_cookies) != passes_cookies(service);
+        newly.then(|| format!("pass the cookies of a credential to the run, on `{name}`"))
+    })
+}
+
+/// As it was, or switched off.
+fn is_kept(old: Option<&CredentialSpec>, new: &CredentialSpec) -> bool {
+    old.is_some_and(|old| old == new || CredentialSpec { disabled: true, ..old.clone() } == *new)
+}
+
+/// Whether `new` does nothing but switch parts of `old` off.
+pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
+    let is_narrower = |(name, service): (&String, &ServiceSpec)| {
+        old.services.get(name).is_some_and(|before| {
+            let (allow, deny) = (before.allow.clone(), before.deny.clone());
+            let set = |rules: &'_ [String]| rules.iter().cloned().collect::<std::collections::HashSet<_>>();
+            set(&service.allow).is_subset(&set(&allow))
+                && set(&service.deny).is_superset(&set(&deny))
+                && ServiceSpec { allow, deny, ..service.clone() } == *before
+        })
+    };
+    // Where services overlap, one may be what keeps a request from the other.
+    let changed = old
+        .services
+        .iter()
+        .filter(|(name, it)| new.services.get(*name).is_none_or(|now| now.allow != it.allow));
+    let unmasks = changed.clone().any(|(name, gone)| {
+        let same_host =
+            |other: &ServiceSpec| other.host.as_deref().map(fold) == gone.host.as_deref().map(fold);
+        let wildcard = |other: &ServiceSpec| other.host.as_deref().is_some_and(|host| host.starts_with('*'));
+        let removed = !new.services.contains_key(name);
+        new.services
+            .iter()
+            .any(|(other_name, other)| other_name != name && (same_host(other) || removed && wildcard(other)))
+    });
+    // Without its own definition, a name would fall to the workspace's credential.
+    let redefines = new
+        .services
+        .values()
+        .filter_map(|it| it.credential.as_ref())
+        .any(|name| old.credentials.contains_key(name) && !new.credentials.contains_key(name));
+
+    (&old.parameters, &old.limits) == (&new.parameters, &new.limits)
+        && new.credentials.iter().all(|(name, it)| is_kept(old.credentials.get(name), it))
+        && new.services.iter().all(is_narrower)
+        && !unmasks
+        && !redefines
+}
+
+fn fold(host: &str) -> String {
+    host.parse::<crate::address::Host>()
+        .map_or_else(|_| host.trim_end_matches('.').to_lowercase(), |host| host.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn stored() -> Value {
+        json!({
+            "version": 1,
+            "credentials": {"key": {"hosts": ["a.test"], "paths": ["/v1/**"], "secret": {"store": "k"}, "inject": "bearer"}},
+            "services": {
+                "api": {"host": "a.test", "credential": "key", "allow": ["GET /a", "GET /b"], "deny": ["* /x"]},
+                "wiki": {"host": "w.test", "upstream": {"allowAddresses": ["10.0.0.0/8"]}},
+            },
+        })
+    }
+
+    /// Whether the change needs an admin, and whether it only narrows.
+    fn judge(old: &Value, place: &str, value: Value) -> (bool, bool) {
+        let mut new = old.clone();
+        let (parents, key) = place.rsplit_once('/').unwrap();
+        let parent = new.pointer_mut(parents).unwrap().as_object_mut().unwrap();
+        if value.is_null() {
+            parent.remove(key)
+        } else {
+            parent.insert(key.into(), value)
+        };
+        let [old, new] = [old.clone(), new].map(|it| serde_json::from_value(it).unwrap());
+        (admin_effect(&old, &new, false).is_some(), only_narrows(&old, &new))
+    }
+
+    #[test]
+    fn a_change_is_judged_by_its_effect() {
+        let (admin, member, anyone) = ((true, false), (false, false), (false, true));
+        for (place, value, who) in [
+            ("/credentials/key/hosts", json!(["a.test", "b.test"]), admin),
+            ("/credentials/key/paths", json!(null), admin),
+            ("/credentials/key/cleartext", json!(true), admin),
+            ("/credentials/key/upstream", json!({"addresses": ["8.8.8.8"]}), admin),
+            ("/credentials/key/upstream", json!({"ca": "x"}), admin),
+            ("/credentials/key/secret", json!({"env": "HOME"}), admin),
+            ("/credentials/key/inject", json!({"query": "q"}), admin),
+            ("/credentials/other", json!({"secret": {"store": "k"}}), admin),
+            ("/services/wiki/upstream", json!({"caFile": "/etc/shadow"}), admin),
+            ("/services/wiki/host", json!("other.test"), admin),
+            ("/services/api/keepSetCookie", json!(true), admin),
+            ("/services/api/allow", json!(["GET /**"]), member),
+            ("/services/api/deny", json!([]), member),
+            ("/services/new", json!({"host": "b.test"}), member),
+            ("/limits", json!({"ttl": "1000h"}), member),
+            ("/credentials/key", json!(null), member),
+            ("/credentials/key/disabled", json!(true), anyone),
+            ("/services/api/allow", json!(["GET /b"]), anyone),
+            ("/services/api/deny", json!(["* /y", "* /x"]), anyone),
+            ("/services/wiki", json!(null), anyone),
+        ] {
+            assert_eq!(judge(&stored(), place, value.clone()), who, "{place} = {value}");
+        }
+    }
+
+    #[test]
+    fn what_looks_like_less_can_be_more() {
+        let mut old = stored();
+        old["credentials"]["key"]["disabled"] = true.into();
+        assert_eq!(judge(&old, "/credentials/key/disabled", json!(false)), (true, false));
+        old["services"]["all"] = json!({"host": "*.test", "allow": ["* /**"]});
+        assert_eq!(judge(&old, "/services/wiki", json!(null)), (false, false));
+    }
+}

@@ -1,0 +1,151 @@
+//! How a run comes to be in a process: enrolled anew, or restored from an earlier daemon.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{
+    life::Run,
+    node::{Keeping, Node},
+    state::{Ending, Netns, RunState, StateDir, VERSION},
+    vet::Workload,
+};
+use crate::{
+    audit::{AuditLog, Ledger, LogName, Recorder},
+    credentials::MasterKeys,
+    files,
+    policy::Scope,
+    proxy::RunCa,
+    text::Name,
+};
+
+pub struct Enrolment {
+    pub id: Name,
+    pub workspace: Name,
+    pub operator: Option<Name>,
+    pub workload: Workload,
+    pub scope: Scope,
+    pub labels: BTreeMap<String, String>,
+    pub fingerprint: String,
+}
+
+/// Where a run is recorded and kept.
+pub struct Home {
+    pub folder: PathBuf,
+    pub recorder: Recorder,
+    pub keeping: Keeping,
+}
+
+impl Node {
+    /// When this returns, the workload is locked and its doors are open.
+    pub fn enrol(self: &Arc<Self>, enrolment: Enrolment, home: Home) -> Result<Arc<Run>> {
+        let (folder, cgroup_id) = (home.folder.clone(), enrolment.workload.cgroup.id);
+        files::private_dir(folder.parent().unwrap_or(&folder))?;
+        ensure!(!folder.exists(), "there is already a run `{}`: choose another id", enrolment.id);
+        fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
+
+        let enrolled = self.enrol_in(enrolment, home);
+        if enrolled.is_err() {
+            // The caller will not start the workload, and may try again with the same id.
+            let run = self.runs.lock().remove(&cgroup_id);
+            run.iter().for_each(|run| run.suspend(self));
+            let _ = (self.lock.release(cgroup_id), fs::remove_dir_all(folder));
+        }
+        enrolled
+    }
+
+    fn enrol_in(self: &Arc<Self>, enrolment: Enrolment, home: Home) -> Result<Arc<Run>> {
+        let Enrolment { id, workspace, operator, workload, scope, labels, fingerprint } = enrolment;
+        let ca = RunCa::generate()?;
+        let mut state = RunState {
+            version: VERSION,
+            created: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
+            boot: self.boot.clone(),
+            cgroup: workload.cgroup.clone(),
+            netns: Netns { inode: workload.netns.metadata()?.ino(), cookie: 0 },
+            search_domains: workload.search_domains.clone(),
+            policy: scope.policy.spec.clone(),
+            parameters: scope.parameters.clone(),
+            ca_certificate: ca.certificate().to_vec(),
+            ca_key: None,
+            ending: None,
+            released: false,
+            id,
+            workspace,
+            operator,
+            fingerprint,
+            labels,
+        };
+        let about = json!({
+            "postern": env!("CARGO_PKG_VERSION"),
+            "node": rustix::system::uname().nodename().to_string_lossy(),
+            "workspace": state.workspace,
+            "operator": state.operator,
+            "cgroup": state.cgroup.path.to_string_lossy(),
+            "labels": state.labels,
+            "parameters": state.policy.mask_personal(&state.parameters),
+            "policySha256": scope.policy.spec.digest(),
+        });
+        let name = LogName::new(&state.workspace, &state.id);
+        let audit = AuditLog::create(&StateDir::log_in(&home.folder), name, home.recorder.clone(), about)?;
+        let mut ledger = Ledger::default();
+        if home.keeping == Keeping::Durable {
+            state.ca_key = Some(
+                MasterKeys::read(self.store.master_key_file())?
+                    .seal(&state.ca_key_purpose(), &ca.private_key())?,
+            );
+            ledger = Ledger::create(&StateDir::ledger_in(&home.folder))?;
+        }
+
+        let run = self.adopt(Run::new(state, home, audit, ledger));
+        run.begin(self, scope, ca, &workload)?;
+        Ok(run)
+    }
+
+    fn adopt(&self, run: Run) -> Arc<Run> {
+        let run = Arc::new(run);
+        self.runs.lock().insert(run.cgroup.id, run.clone());
+        run
+    }
+
+    /// Takes over what an earlier daemon left. Gives the number of runs that cannot be read: they stay
+    /// locked, with no way out.
+    pub fn restore(self: &Arc<Self>) -> Result<usize> {
+        let mut unreadable = 0;
+        for folder in self.state.all_runs()? {
+            if let Err(error) = self.restore_one(&folder) {
+                tracing::error!("the run in {} stays locked, with no way out: {error:#}", folder.display());
+                unreadable += 1;
+            }
+        }
+        Ok(unreadable)
+    }
+
+    fn restore_one(self: &Arc<Self>, folder: &Path) -> Result<()> {
+        let Some(mut state) = RunState::read(folder)?.filter(|state| !state.released) else { return Ok(()) };
+        let home = Home { folder: folder.into(), recorder: self.recorder(), keeping: Keeping::Durable };
+        let audit = AuditLog::resume(
+            &StateDir::log_in(folder),
+            LogName::new(&state.workspace, &state.id),
+            home.recorder.clone(),
+        )?;
+        let ledger = Ledger::resume(&StateDir::ledger_in(folder))?;
+        if audit.is_sealed() {
+            state.ending.get_or_insert_with(|| Ending::now("revoked"));
+        }
+        if state.boot != self.boot {
+            // Its cgroup id may by now be another run's, so the lock is not touched.
+            return Run::new(state, home, audit, ledger).close_after_reboot();
+        }
+        self.adopt(Run::new(state, home, audit, ledger)).tend(self, true);
+        Ok(())
+    }
+}

@@ -1,0 +1,20 @@
+//! A run's life: enrol, restore, change, end.
+
+pub mod canary;
+mod catalog;
+mod draft;
+mod enrol;
+mod life;
+mod node;
+mod state;
+pub mod trust;
+mod upkeep;
+mod vet;
+
+pub use catalog::{Catalog, SharedCredential};
+pub use draft::{Draft, UnreadablePolicy, inline_files, read_document};
+pub use enrol::{Enrolment, Home};
+pub use life::{Run, Standing};
+pub use node::{Keeping, Node};
+pub use state::{Ending, RunState, StateDir};
+pub use vet::{Unfit, Workload};
