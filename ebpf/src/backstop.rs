@@ -3,7 +3,7 @@
 use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
 use postern_common::{Address, DropReason};
 
-use crate::{ALLOW, IPPROTO_TCP, IPPROTO_UDP, drops, endpoint::Endpoint};
+use crate::{ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops, endpoint::Endpoint};
 
 /// The same in every network namespace.
 const LOOPBACK_INDEX: u32 = 1;
@@ -14,7 +14,10 @@ fn egress(packet: SkBuffContext) -> i32 {
     if unsafe { (*packet.skb.skb).ifindex } == LOOPBACK_INDEX {
         return ALLOW;
     }
-    let (peer, protocol) = far_end::<true>(&packet).unwrap_or_default();
+    if is_discovery(&packet).unwrap_or(false) {
+ return REFUSE;
+}
+ let (peer, protocol) = far_end::<true>(&packet).unwrap_or_default();
     drops::refuse(DropReason::Egress, peer, protocol)
 }
 
@@ -26,6 +29,20 @@ fn ingress(packet: SkBuffContext) -> i32 {
     }
     let (peer, protocol) = far_end::<false>(&packet).unwrap_or_default();
     drops::refuse(DropReason::Ingress, peer, protocol)
+}
+
+/// The kernel's own neighbour discovery and multicast reports count as the cgroup's, if the namespace was
+/// made from within it. They are dropped too, but are no cause for alarm.
+#[inline(always)]
+fn is_discovery(packet: &SkBuffContext) -> Option<bool> {
+    const IGMP: u8 = 2;
+    const HOP_BY_HOP: u8 = 0;
+    const ICMPV6: u8 = 58;
+    let byte = |offset| packet.load::<u8>(offset).ok();
+    if byte(0)? >> 4 == 4 {
+        return Some(byte(9)? == IGMP);
+    }
+    Some(byte(6)? == HOP_BY_HOP || byte(6)? == ICMPV6 && (130..=143).contains(&byte(40)?))
 }
 
 /// For the record only: no verdict rests on it.

@@ -1,5 +1,25 @@
 //! End-to-end tests: the real binary, on the real kernel, with real clients. They need root.
 
+mod addresses;
+mod audit;
+mod command_line;
+mod containers;
+mod credentials;
+mod limits;
+mod monitoring;
+mod operators;
+mod protocols;
+mod raw;
+mod redaction;
+mod requests;
+mod restart;
+mod runs;
+mod sandbox;
+mod scale;
+mod secrets;
+mod tunnels;
+mod ways_out;
+
 fn world() -> postern_testkit::World {
     postern_testkit::World::new(env!("CARGO_BIN_EXE_postern"))
 }

@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 pub const FOR_DEMO: &[&str] = &["curl", "ca-certificates"];
 pub const FOR_BENCH: &[&str] = &["nginx-light", "haproxy", "nghttp2-client", "ca-certificates"];
-const FOR_TESTS: &[&str] = &["git", "iproute2", "openssl", "python3", "util-linux"];
+const FOR_TESTS: &[&str] = &["git", "iproute2", "openssl", "prometheus", "python3", "runc", "util-linux"];
 
 pub fn is_root() -> Result<bool> {
     Ok(fs::metadata("/proc/self")?.uid() == 0)

@@ -120,7 +120,7 @@ pub fn runs(arguments: &Runs, config: &Config) -> Result<()> {
 }
 
 fn print_table(runs: &[RunInfo]) -> Result<()> {
-    let width = runs.iter().map(|run| run.id.as_str().len()).max().unwrap_or(2);
+    let width = runs.iter().map(|run| run.id.as_str().len()).fold(2, usize::max);
     say(format_args!(
         "{:width$}  {:8}  {:24}  {:>10}  {:>10}  STREAMS",
         "ID", "STATE", "CREATED", "SENT", "RECEIVED"

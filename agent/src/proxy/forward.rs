@@ -21,7 +21,7 @@ use super::{
     gateway::{Mandate, Refused},
     headers, relay,
     reply::{self, Reply},
-    request_body::RequestBody,
+    request_body::{RequestBody, Upload},
     response_body::ResponseBody,
     serve::{Binding, Client},
     wire::Turn,
@@ -38,7 +38,8 @@ use crate::{
 pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Option<Turn>) -> Reply {
     let (began, http1) = (Instant::now(), turn.is_some());
     let (mut head, body) = request.into_parts();
-    let mandate = client.gateway.mandate();
+    let body = Upload::new(body, (!http1).then(|| client.gateway.tasks.clone()));
+ let mandate = client.gateway.mandate();
     let reply = async {
         if head.method == Method::CONNECT && matches!(client.binding, Binding::Proxy) {
             return open_tunnel(&client, &mandate, &mut head, turn);
@@ -46,7 +47,7 @@ pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Optio
         let permit = decide(&client, &mandate, &head, turn.as_ref().is_some_and(|turn| turn.ambiguous))?;
         let head_bytes =
             permit.request().map_or(0, |(method, target)| method.as_str().len() + target.as_str().len());
-        let sizes = ((head_bytes + headers::size(&head.headers)) as u64, body.size_hint().lower());
+        let sizes = ((head_bytes + headers::size(&head.headers)) as u64, body.declared_length());
         let exchange = client.gateway.begin(mandate.clone(), permit, sizes, began)?;
         forward(&exchange, head, body, turn, began).await.map_err(|failure| exchange.fail(failure))
     };
@@ -111,8 +112,7 @@ fn open_tunnel(
 
 async fn forward(
     exchange: &Arc<Exchange>,
-    mut head: Parts,
-    body: Incoming,
+    mut head: Parts, body: Upload,
     turn: Option<Turn>,
     began: Instant,
 ) -> Result<Reply, Failure> {

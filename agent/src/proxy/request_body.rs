@@ -10,28 +10,55 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, StatusCode, header::EXPECT, request::Parts};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::Notify;
 
-use super::{exchange::Exchange, headers};
-use crate::{limits::Direction, refusal::Refusal};
+use super::{exchange::Exchange, headers, wire::LINGER};
+use crate::{limits::Direction, refusal::Refusal, tasks::Tasks};
 
 /// For an origin that ignores `Expect`. curl waits as long.
 const CONTINUE_DEADLINE: Duration = Duration::from_secs(1);
 
-pub struct RequestBody {
-    client: Option<Incoming>,
+/// A body as it comes from the client.
+pub struct Upload {
+    /// `None` once there is no more of it.
+    body: Option<Incoming>,
+    /// For HTTP/2, where a body that is dropped resets its stream. Some clients then discard the response,
+    /// so the rest is read for a while.
+    linger_in: Option<Tasks>,
+}
+
+impl Upload {
+    pub fn new(body: Incoming, linger_in: Option<Tasks>) -> Self {
+        Self { body: Some(body), linger_in }
+    }
+
+    pub fn declared_length(&self) -> u64 {
+        self.body.as_ref().map_or(0, |body| body.size_hint().lower())
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        if let Some((mut body, tasks)) = self.body.take().filter(|body| !body.is_end_stream()).zip(self.linger_in.take()) {
+            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+ tasks.spawn(async { tokio::time::timeout(LINGER, discard).await });
+        }
+    }
+}
+
+pub struct RequestBody { upload: Upload,
     exchange: Arc<Exchange>,
     gate: Option<BoxFuture<'static, ()>>,
 }
 
 impl RequestBody {
-    pub fn new(client: Incoming, exchange: Arc<Exchange>) -> Self {
-        Self { client: Some(client), exchange, gate: None }
+    pub fn new(upload: Upload, exchange: Arc<Exchange>) -> Self { Self { upload, exchange, gate: None }
     }
 
     pub fn empty(exchange: Arc<Exchange>) -> Self {
-        Self { client: None, exchange, gate: None }
+        Self::new(Upload { body: None, linger_in: None }, exchange)
     }
 
     /// hyper tells a client to continue when its body is first read, so that waits for the origin's word.
@@ -62,7 +89,7 @@ impl Body for RequestBody {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let Self { client: Some(client), exchange, gate } = self.get_mut() else { return Poll::Ready(None) };
+        let Self { upload: Upload { body: Some(client), .. }, exchange, gate } = self.get_mut() else { return Poll::Ready(None) };
         if let Some(waiting) = gate {
             ready!(waiting.as_mut().poll(context));
             *gate = None;
@@ -83,10 +110,10 @@ impl Body for RequestBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.client.as_ref().is_none_or(Body::is_end_stream)
+        self.upload.body.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.client.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+        self.upload.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
     }
 }

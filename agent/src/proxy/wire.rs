@@ -23,7 +23,7 @@ use super::{framing::Watcher, socket::Io};
 /// has been silent for this long. One that has really gone answers the next byte with a reset.
 const HALF_CLOSE_GRACE: Duration = Duration::from_secs(1);
 /// How long the rest of a refused upload is read, as many clients read nothing until they have sent it.
-const LINGER: Duration = Duration::from_secs(5);
+pub const LINGER: Duration = Duration::from_secs(5);
 
 /// Shared by a connection and its requests.
 #[derive(Default)]

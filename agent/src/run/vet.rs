@@ -116,7 +116,7 @@ impl Workload {
         if [netns_inode("thread-self"), netns_inode(1)].contains(&Some(inode)) {
             return Err(Unfit::HostNetwork);
         }
-        for thread in &threads {
+        for thread in waiting_runc(&threads).map_or(&threads[..], std::slice::from_ref) {
             match check_thread(thread, inode, &cgroup, hierarchy) {
                 Err(Unfit::Opaque(_)) if !thread.is_alive() => {}
                 verdict => verdict?,
@@ -124,6 +124,14 @@ impl Workload {
         }
         Ok(Self { cgroup, netns, search_domains: search_domains(pid).unwrap_or_default() })
     }
+}
+
+/// Between `create` and `start`, runc has dropped the capabilities of only the thread that will become the
+/// container. Its other threads end with that `exec`.
+fn waiting_runc(threads: &[Process]) -> Option<&Process> {
+    let leader_of = |thread: &Process| thread.status().ok().filter(|it| it.name == "runc:[2:INIT]").map(|it| it.tgid);
+    let leader = leader_of(threads.first()?)?;
+    threads.iter().find(|it| it.pid == leader).filter(|_| threads.iter().all(|it| leader_of(it) == Some(leader)))
 }
 
 fn check_program(thread: &Process) -> Result<(), Unfit> {

@@ -1,0 +1,40 @@
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: each alert fires on its own cause, and only then
+    interval: 1m
+    input_series:
+      - {series: 'postern_requests_total{instance="a",reason="request_denied"}', values: 0x9 1x40}
+      - {series: 'postern_requests_total{instance="a",reason="rate_limited"}', values: 0+5x50}
+      - {series: 'postern_requests_interrupted_total{instance="a",reason="address_refused"}', values: 0x50}
+      - {series: 'postern_connections_refused_total{instance="a",reason="unsteered"}', values: 0x50}
+      - {series: 'postern_dns_refused_total{instance="a"}', values: 0x50}
+      - {series: 'postern_kernel_drops_total{instance="a",reason="egress_blocked"}', values: 0x19 3x30}
+      - {series: 'postern_kernel_drops_total{instance="a",reason="ingress_blocked"}', values: 0+5x50}
+      - {series: 'postern_lock_healthy{instance="a"}', values: 1x29 0x4 1x15}
+      - {series: 'postern_lock_repairs_total{instance="a"}', values: 0x29 1x20}
+      - {series: 'postern_audit_failing_logs{instance="a"}', values: 0x39 1x10}
+      - {series: 'postern_runs{instance="a",state="held"}', values: 0x39 1x10}
+      - {series: 'postern_build_info{instance="b",job="postern"}', values: 1x39}
+      - {series: 'up{instance="b",job="postern"}', values: 1x39 0x10}
+      - {series: 'up{instance="c",job="other"}', values: 0x50}
+    promql_expr_test:
+      - {eval_time: 8m, expr: 'ALERTS', exp_samples: []}
+      - eval_time: 11m
+        expr: &firing count by (alertname) (ALERTS{alertstate="firing"})
+        exp_samples: [{labels: '{alertname="PosternRunOutsideScope"}', value: 1}]
+      - {eval_time: 18m, expr: 'ALERTS', exp_samples: []}
+      - eval_time: 21m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="PosternRunOutsideScope"}', value: 1}]
+      - eval_time: 32m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PosternLockUnhealthy"}', value: 1}
+          - {labels: '{alertname="PosternLockRepaired"}', value: 1}
+      - eval_time: 48m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="PosternAuditFailing"}', value: 1}
+          - {labels: '{alertname="PosternRunHeld"}', value: 1}
+          - {labels: '{alertname="PosternDown"}', value: 1}
