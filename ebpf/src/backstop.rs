@@ -15,9 +15,9 @@ fn egress(packet: SkBuffContext) -> i32 {
         return ALLOW;
     }
     if is_discovery(&packet).unwrap_or(false) {
- return REFUSE;
-}
- let (peer, protocol) = far_end::<true>(&packet).unwrap_or_default();
+        return REFUSE;
+    }
+    let (peer, protocol) = far_end::<true>(&packet).unwrap_or_default();
     drops::refuse(DropReason::Egress, peer, protocol)
 }
 

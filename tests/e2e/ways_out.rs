@@ -146,7 +146,11 @@ fn a_command_that_is_given_a_route_still_reaches_nothing() {
         assert_eq!(neighbour.watch(&mut run, way), (result.to_string(), false), "{way}");
     }
     run.finish();
-    assert_eq!(world.log().count(json!({"code": "egress_blocked"})), 0, "the kernel's own discovery is no alarm");
+    assert_eq!(
+        world.log().count(json!({"code": "egress_blocked"})),
+        0,
+        "the kernel's own discovery is no alarm"
+    );
 }
 
 #[test]

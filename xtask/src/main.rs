@@ -15,7 +15,7 @@ usage: cargo xtask TASK
   test [FILTER]     install what is missing and run every test, on this kernel
   lint              rustfmt and clippy, on all code
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
-  bench [PART]...   measure: proxy, daemon, redaction";
+  bench [PART]...   measure: proxy, daemon, redaction, streams";
 
 fn main() -> Result<()> {
     let sh = Shell::new()?;

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 pub const FOR_DEMO: &[&str] = &["curl", "ca-certificates"];
-pub const FOR_BENCH: &[&str] = &["nginx-light", "haproxy", "nghttp2-client", "ca-certificates"];
+pub const FOR_BENCH: &[&str] =
+    &["nginx-light", "haproxy", "nghttp2-client", "ca-certificates", "curl", "iproute2", "python3"];
 const FOR_TESTS: &[&str] = &["git", "iproute2", "openssl", "prometheus", "python3", "runc", "util-linux"];
 
 pub fn is_root() -> Result<bool> {

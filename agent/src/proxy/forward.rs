@@ -39,7 +39,7 @@ pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Optio
     let (began, http1) = (Instant::now(), turn.is_some());
     let (mut head, body) = request.into_parts();
     let body = Upload::new(body, (!http1).then(|| client.gateway.tasks.clone()));
- let mandate = client.gateway.mandate();
+    let mandate = client.gateway.mandate();
     let reply = async {
         if head.method == Method::CONNECT && matches!(client.binding, Binding::Proxy) {
             return open_tunnel(&client, &mandate, &mut head, turn);
@@ -112,7 +112,8 @@ fn open_tunnel(
 
 async fn forward(
     exchange: &Arc<Exchange>,
-    mut head: Parts, body: Upload,
+    mut head: Parts,
+    body: Upload,
     turn: Option<Turn>,
     began: Instant,
 ) -> Result<Reply, Failure> {

@@ -41,20 +41,24 @@ impl Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some((mut body, tasks)) = self.body.take().filter(|body| !body.is_end_stream()).zip(self.linger_in.take()) {
+        if let Some((mut body, tasks)) =
+            self.body.take().filter(|body| !body.is_end_stream()).zip(self.linger_in.take())
+        {
             let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
- tasks.spawn(async { tokio::time::timeout(LINGER, discard).await });
+            tasks.spawn(async { tokio::time::timeout(LINGER, discard).await });
         }
     }
 }
 
-pub struct RequestBody { upload: Upload,
+pub struct RequestBody {
+    upload: Upload,
     exchange: Arc<Exchange>,
     gate: Option<BoxFuture<'static, ()>>,
 }
 
 impl RequestBody {
-    pub fn new(upload: Upload, exchange: Arc<Exchange>) -> Self { Self { upload, exchange, gate: None }
+    pub fn new(upload: Upload, exchange: Arc<Exchange>) -> Self {
+        Self { upload, exchange, gate: None }
     }
 
     pub fn empty(exchange: Arc<Exchange>) -> Self {
@@ -89,7 +93,9 @@ impl Body for RequestBody {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let Self { upload: Upload { body: Some(client), .. }, exchange, gate } = self.get_mut() else { return Poll::Ready(None) };
+        let Self { upload: Upload { body: Some(client), .. }, exchange, gate } = self.get_mut() else {
+            return Poll::Ready(None);
+        };
         if let Some(waiting) = gate {
             ready!(waiting.as_mut().poll(context));
             *gate = None;

@@ -129,9 +129,13 @@ impl Workload {
 /// Between `create` and `start`, runc has dropped the capabilities of only the thread that will become the
 /// container. Its other threads end with that `exec`.
 fn waiting_runc(threads: &[Process]) -> Option<&Process> {
-    let leader_of = |thread: &Process| thread.status().ok().filter(|it| it.name == "runc:[2:INIT]").map(|it| it.tgid);
+    let leader_of =
+        |thread: &Process| thread.status().ok().filter(|it| it.name == "runc:[2:INIT]").map(|it| it.tgid);
     let leader = leader_of(threads.first()?)?;
-    threads.iter().find(|it| it.pid == leader).filter(|_| threads.iter().all(|it| leader_of(it) == Some(leader)))
+    threads
+        .iter()
+        .find(|it| it.pid == leader)
+        .filter(|_| threads.iter().all(|it| leader_of(it) == Some(leader)))
 }
 
 fn check_program(thread: &Process) -> Result<(), Unfit> {

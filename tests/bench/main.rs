@@ -1,0 +1,45 @@
+//! `cargo xtask bench [PART]...` prints Markdown tables. `docs/benchmarks.md` gives the method.
+
+mod daemon;
+mod proxy;
+mod redaction;
+mod streams;
+
+const PARTS: [(&str, fn()); 4] = [
+    ("proxy", proxy::run),
+    ("daemon", daemon::run),
+    ("redaction", redaction::run),
+    ("streams", streams::run),
+];
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
+    assert!(
+        asked.iter().all(|word| PARTS.iter().any(|(name, _)| name == word)),
+        "the parts are {:?}",
+        PARTS.map(|it| it.0)
+    );
+    for (name, run) in
+        PARTS.into_iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name))
+    {
+        println!("\n## {name}\n");
+        // A world keeps the thread on which it was made.
+        std::thread::spawn(run).join().unwrap();
+    }
+}
+
+fn world() -> postern_testkit::World {
+    postern_testkit::World::new(env!("CARGO_BIN_EXE_postern"))
+}
+
+fn percentile(samples: &[f64], share: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[((sorted.len() - 1) as f64 * share).round() as usize]
+}
+
+/// User and system time of all its threads.
+fn cpu_seconds(process: &postern_testkit::Running) -> f64 {
+    let stat = procfs::process::Process::new(process.pid()).and_then(|process| process.stat()).unwrap();
+    (stat.utime + stat.stime) as f64 / procfs::ticks_per_second() as f64
+}
