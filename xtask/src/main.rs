@@ -1,6 +1,7 @@
 //! `cargo xtask`: everything that building and testing Postern takes, from a fresh machine.
 
 mod ebpf;
+mod image;
 mod tools;
 
 use std::{env, path::Path};
@@ -15,7 +16,9 @@ usage: cargo xtask TASK
   test [FILTER]     install what is missing and run every test, on this kernel
   lint              rustfmt and clippy, on all code
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
-  bench [PART]...   measure: proxy, daemon, redaction, streams";
+  bench [PART]...   measure: proxy, daemon, redaction, streams
+  image [--binary PATH] [--tag NAME]
+                    write the OCI image to target/image/postern.tar, with no engine";
 
 fn main() -> Result<()> {
     let sh = Shell::new()?;
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
         }
         ["ebpf"] => ebpf::write(&sh),
         ["ebpf", "--check"] => ebpf::check(&sh),
+        ["image", options @ ..] => image::task(&sh, options),
         _ => bail!("{USAGE}"),
     }
 }
