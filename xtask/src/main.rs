@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that building and testing Postern takes, from a fresh machine.
 
+mod cluster;
 mod ebpf;
 mod image;
 mod tools;
@@ -18,7 +19,16 @@ usage: cargo xtask TASK
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
   bench [PART]...   measure: proxy, daemon, redaction, streams
   image [--binary PATH] [--tag NAME]
-                    write the OCI image to target/image/postern.tar, with no engine";
+                    write the OCI image to target/image/postern.tar, with no engine
+  cluster up [--binary PATH]
+                    start a Kubernetes cluster with one emulated node (as root)
+  cluster load [--binary PATH]
+                    replace the image postern:test on that node
+  cluster exec -- COMMAND...
+                    run a command beside the cluster, with kubectl, helm and node
+  cluster test [--binary PATH] [ARG]...
+                    run the cluster tests, in a cluster of their own unless one is up
+  cluster down      stop the cluster";
 
 fn main() -> Result<()> {
     let sh = Shell::new()?;
@@ -46,6 +56,7 @@ fn main() -> Result<()> {
         ["ebpf"] => ebpf::write(&sh),
         ["ebpf", "--check"] => ebpf::check(&sh),
         ["image", options @ ..] => image::task(&sh, options),
+        ["cluster", task @ ..] => cluster::task(&sh, task),
         _ => bail!("{USAGE}"),
     }
 }

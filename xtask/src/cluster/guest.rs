@@ -1,0 +1,63 @@
+//! The node: a QEMU guest with Debian's kernel, kubelet and containerd.
+
+use anyhow::Result;
+use xshell::cmd;
+
+use super::{Cluster, fetch, render};
+
+/// These reach the guest through /share, so changing one does not rebuild the disk.
+const SHARED: &[(&str, &str)] = &[
+    ("boot.sh", include_str!("files/boot.sh")),
+    ("job.sh", include_str!("files/job.sh")),
+    ("cni/10-pods.conflist", include_str!("files/pods.conflist")),
+    ("containerd.toml", include_str!("files/containerd.toml")),
+    ("kubelet.yaml", include_str!("files/kubelet.yaml")),
+];
+
+const KERNEL_OPTIONS: &str = concat!(
+    "console=ttyS0 quiet panic=-1 net.ifnames=0 cgroup_no_v1=all ",
+    // Hardening that costs much under emulation, and that a throwaway guest can do without.
+    "mitigations=off init_on_alloc=0 norandmaps audit=0 cryptomgr.notests ",
+    // Making namespaces and moving between cgroups otherwise waits out whole grace periods.
+    "rcupdate.rcu_expedited=1 ",
+    // A starved guest would take its pauses for faults.
+    "tsc=reliable no_timer_check nowatchdog rcupdate.rcu_cpu_stall_suppress=1",
+);
+
+pub fn build_disk(cluster: &Cluster) -> Result<()> {
+    let (sh, cache) = (cluster.sh, &cluster.cache);
+    let (script, init) = (include_str!("files/build-disk.sh"), include_str!("files/initrd.sh"));
+    let recipe = [fetch::KUBERNETES, fetch::ON_THE_NODE, fetch::KERNEL, script, init].join("\n");
+    fetch::cached(cluster, "guest", &recipe, |guest| {
+        sh.write_file(guest.join("initrd/init"), init)?;
+        Ok(cmd!(sh, "bash -s {cache} {guest}").stdin(script).quiet().run()?)
+    })
+}
+
+pub fn start(cluster: &Cluster) -> Result<()> {
+    for (name, template) in SHARED {
+        cluster.sh.write_file(cluster.share.join(name), render(template))?;
+    }
+    // Paths are relative to the `run` folder, because QEMU's options cannot hold just any path.
+    let libraries = "../qemu/usr/lib/x86_64-linux-gnu";
+    let mut qemu = cluster.command(format!("{libraries}/ld-linux-x86-64.so.2"))?;
+    qemu.env("QEMU_MODULE_DIR", format!("{libraries}/qemu"));
+    qemu.args(["--library-path", libraries, "../qemu/usr/bin/qemu-system-x86_64"]);
+    qemu.args(["-L", "../qemu/usr/share/qemu", "-L", "../qemu/usr/share/seabios"]);
+    qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+    // Emulation works wherever the tests run, and nested KVM does not.
+    // An old model keeps the guest off wide vectors and five-level paging, which are slow to emulate.
+    qemu.args(["-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", "2", "-m", "4096"]);
+    qemu.args(["-kernel", "../guest/vmlinuz", "-initrd", "../guest/initrd.img", "-append", KERNEL_OPTIONS]);
+    qemu.args(["-serial", "file:console.log", "-device", "virtio-rng-pci"]);
+    // Writes go to a temporary file, so every boot starts from the same disk.
+    qemu.args(["-drive", "file=../guest/disk.img,format=raw,if=virtio,snapshot=on"]);
+    qemu.args(["-netdev", "tap,id=link,ifname=tap0,script=no,downscript=no"]);
+    qemu.args(["-device", "virtio-net-pci,netdev=link,romfile="]);
+    qemu.args(["-virtfs", "local,path=share,mount_tag=share,security_model=none"]);
+    cluster.spawn("qemu", &mut qemu)
+}
+
+pub fn wait_for_runtime(cluster: &Cluster) -> Result<()> {
+    cluster.wait_for("the node's containerd", || cluster.read(&["node", "ctr version"]))
+}
