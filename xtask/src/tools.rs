@@ -15,7 +15,8 @@ pub fn is_root() -> Result<bool> {
 }
 
 pub fn for_tests(sh: &Shell) -> Result<()> {
-    debian(sh, &[FOR_DEMO, FOR_TESTS].concat())
+    debian(sh, &[FOR_DEMO, FOR_TESTS].concat())?;
+    crate::clients::install(sh)
 }
 
 pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {

@@ -1,0 +1,50 @@
+//! Installs the clients and servers of `tests/clients`, where they are missing.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use xshell::{Shell, cmd};
+
+use crate::tools::debian;
+
+/// Without `spawn-fcgi`, `fcgiwrap` would pull in systemd.
+const DEBIAN: &[&str] = &["curl", "fcgiwrap", "git", "git-lfs", "nginx-light", "spawn-fcgi", "wget"];
+
+/// Programs and their packages. These often come from elsewhere, and Debian's would conflict.
+const UNLESS_PRESENT: &[(&str, &str)] = &[
+    ("java", "default-jdk-headless"),
+    ("javac", "default-jdk-headless"),
+    ("node", "nodejs"),
+    ("npm", "npm"),
+];
+
+/// Where the tests look. A program in somebody's home is hidden from a run.
+const SYSTEM_FOLDERS: &[&str] = &["/usr/bin", "/usr/local/bin"];
+
+/// Debian 12 lacks these, or has them too old.
+const CONDA_FORGE: &[&str] = &["bun=1.3.11", "go-nocgo=1.26.3", "pip=26.2.1", "python=3.13.16", "uv=0.12.21"];
+
+const REQUIREMENTS: &str = "tests/clients/requirements.txt";
+
+pub fn install(sh: &Shell) -> Result<()> {
+    let present = |program| SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).join(program).exists());
+    let absent = UNLESS_PRESENT.iter().filter(|(program, _)| !present(program)).map(|(_, package)| package);
+    debian(sh, &DEBIAN.iter().chain(absent).copied().collect::<Vec<_>>())?;
+    pinned(sh)
+}
+
+fn pinned(sh: &Shell) -> Result<()> {
+    let prefix = sh.current_dir().join("target/tools/clients");
+    // Scripts in the prefix hold its path, so a copy of it elsewhere does not count.
+    let wanted = format!("{}\n{}\n{}", prefix.display(), CONDA_FORGE.join("\n"), sh.read_file(REQUIREMENTS)?);
+    let stamp = prefix.join("installed");
+    if sh.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    sh.remove_path(&prefix)?;
+    cmd!(sh, "micromamba create -qy -p {prefix} --override-channels -c conda-forge {CONDA_FORGE...}")
+        .run()
+        .context("cannot install the test clients from conda-forge, which takes `micromamba`")?;
+    cmd!(sh, "{prefix}/bin/python -I -m pip install -q --root-user-action ignore -r {REQUIREMENTS}").run()?;
+    Ok(sh.write_file(stamp, wanted)?)
+}
