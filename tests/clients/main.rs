@@ -1,0 +1,28 @@
+//! The client matrix: unmodified clients under the real binary, against servers that demand a credential
+//! which the client never holds. They need root, and the programs that `cargo xtask test` installs.
+
+mod git;
+mod grpc;
+mod http;
+mod models;
+mod nginx;
+mod packages;
+mod programs;
+mod remedies;
+mod websocket;
+
+use postern_testkit::{KEY, World};
+
+fn world() -> World {
+    World::new(env!("CARGO_BIN_EXE_postern"))
+}
+
+/// What the server gets from `inject: bearer`.
+fn bearer() -> String {
+    format!("Bearer {KEY}")
+}
+
+/// What the client gets when the server echoes that.
+fn masked_bearer() -> String {
+    format!("Bearer {}", "*".repeat(KEY.len()))
+}
