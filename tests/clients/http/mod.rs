@@ -105,6 +105,7 @@ fn python_httpx_http2() {
 
 #[test]
 fn node_fetch() {
+    // The name that it gives depends on its version.
     carries_program(JAVASCRIPT, "node client.mjs", "", None);
 }
 
@@ -129,6 +130,7 @@ fn go_net_http() {
     world.write("work/client.go", include_str!("client.go"));
     // Built outside the run, where the compiled standard library can be kept for next time.
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR")).join("go");
+    // Most of a first run goes on that library.
     let unoptimised = ["build", "-gcflags=all=-N -l -dwarf=false", "client.go"];
     finish(outside(&world, "go").env("GOCACHE", cache).env("CGO_ENABLED", "0").args(unoptimised)).ok();
     carries(&world, "./client", "Go-http-client/", Some("HTTP/2.0"));
