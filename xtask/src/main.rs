@@ -1,7 +1,7 @@
 //! `cargo xtask`: everything that building and testing Postern takes, from a fresh machine.
 
-mod cluster;
 mod clients;
+mod cluster;
 mod ebpf;
 mod image;
 mod tools;

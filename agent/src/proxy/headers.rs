@@ -1,5 +1,6 @@
 //! Which headers cross the proxy, in each direction.
 
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use http::{
     HeaderMap, HeaderName, HeaderValue,
     header::{
@@ -8,7 +9,7 @@ use http::{
 };
 
 use super::exchange::Exchange;
-use crate::{credentials::is_credential_header, policy::Service, text::same_header};
+use crate::{credentials::is_credential_header, policy::Service, redact::Needles, text::same_header};
 
 const HOP_BY_HOP: &[&str] = &[
     "connection",
@@ -119,6 +120,18 @@ pub fn prepare_outbound(headers: &mut HeaderMap, service: &Service) {
     }
 }
 
+fn mask_value(name: &HeaderName, value: &[u8], needles: &Needles) -> Option<(Vec<u8>, u64)> {
+    let as_text = needles.mask(value)?;
+    // gRPC's binary metadata has to stay base64, or the client loses the whole status.
+    let binary = name.as_str().ends_with("-bin").then(|| {
+        let unpadded = value.split(|byte| *byte == b'=').next().filter(|_| !value.contains(&b','))?;
+        let (masked, count) = needles.mask(&BASE64_STANDARD_NO_PAD.decode(unpadded).ok()?)?;
+        Some((BASE64_STANDARD_NO_PAD.encode(masked).into_bytes(), count))
+            .filter(|(text, _)| needles.mask(text).is_none())
+    });
+    binary.flatten().or(Some(as_text))
+}
+
 /// For a response's head, and its trailers too.
 pub fn contain_inbound(headers: &mut HeaderMap, exchange: &Exchange) {
     let needles = exchange.needles();
@@ -133,8 +146,8 @@ pub fn contain_inbound(headers: &mut HeaderMap, exchange: &Exchange) {
             || drop_cookies && name.as_str().starts_with("set-cookie")
             || any_name_holds_secret && holds_secret(name)
     });
-    for value in headers.values_mut() {
-        if let Some((bytes, count)) = needles.and_then(|it| it.mask(value.as_bytes())) {
+    for (name, value) in headers.iter_mut() {
+        if let Some((bytes, count)) = needles.and_then(|it| mask_value(name, value.as_bytes(), it)) {
             *value = HeaderValue::from_bytes(&bytes).unwrap_or(HeaderValue::from_static(""));
             masked += count;
         }

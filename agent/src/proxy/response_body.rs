@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     limits::Direction,
-    redact::{Decoder, GrpcRedactor, Redactor, Unreadable},
+    redact::{Decoder, GrpcInflater, GrpcRedactor, Redactor, Unreadable},
     refusal::Refusal,
     upstream::{Connection, Failure},
 };
@@ -37,12 +37,49 @@ pub struct ResponseBody {
     connection: Option<Connection<RequestBody>>,
     turn: Option<Turn>,
     /// With the encoded bytes that it may still be given.
-    decoder: Option<(Box<Decoder>, u64)>,
+    decoder: Option<(Decoding, u64)>,
     filter: Filter,
     ready: VecDeque<Bytes>,
     /// Of a length that the client was promised, what it has not been handed.
     owed: Option<u64>,
     progress: Progress,
+}
+
+enum Decoding {
+    Content(Box<Decoder>),
+    Grpc(GrpcInflater),
+}
+
+impl Decoding {
+    fn of(headers: &HeaderMap) -> Result<Option<Self>, Unreadable> {
+        let content = Decoder::for_encodings(&codings(headers, CONTENT_ENCODING))?;
+        if content.is_some() || !headers::is_grpc(headers) {
+            return Ok(content.map(|it| Self::Content(it.into())));
+        }
+        Ok(GrpcInflater::for_encoding(&codings(headers, HeaderName::from_static("grpc-encoding")))?
+            .map(Self::Grpc))
+    }
+
+    fn push(&mut self, chunk: Bytes) {
+        match self {
+            Self::Content(decoder) => decoder.push(chunk),
+            Self::Grpc(inflater) => inflater.push(&chunk),
+        }
+    }
+
+    fn pull(&mut self) -> Result<Option<Bytes>, Unreadable> {
+        match self {
+            Self::Content(decoder) => decoder.pull(),
+            Self::Grpc(inflater) => inflater.pull(),
+        }
+    }
+
+    fn finish(&self) -> Result<(), Unreadable> {
+        match self {
+            Self::Content(decoder) => decoder.finish(),
+            Self::Grpc(inflater) => inflater.finish(),
+        }
+    }
 }
 
 enum Filter {
@@ -105,7 +142,7 @@ impl ResponseBody {
 
         let (mut decoder, mut filter) = (None, Filter::None);
         if let Some(needles) = exchange.needles().filter(|_| !bodiless).cloned() {
-            decoder = Decoder::for_encodings(&codings(&head.headers, CONTENT_ENCODING))?;
+            decoder = Decoding::of(&head.headers)?;
             let grpc = headers::is_grpc(&head.headers);
             filter = if grpc {
                 Filter::Grpc(GrpcRedactor::new(needles))
@@ -116,6 +153,7 @@ impl ResponseBody {
         if decoder.is_some() {
             for stale in [
                 "content-encoding",
+                "grpc-encoding",
                 "content-length",
                 "content-md5",
                 "content-digest",
@@ -129,7 +167,7 @@ impl ResponseBody {
         exchange.reach(Stage::Streaming);
         let mut body = Self {
             owed: declared.filter(|_| decoder.is_none()),
-            decoder: decoder.map(|decoder| (Box::new(decoder), cap.saturating_add(ENCODING_SLACK))),
+            decoder: decoder.map(|decoder| (decoder, cap.saturating_add(ENCODING_SLACK))),
             origin,
             exchange,
             connection: Some(connection),

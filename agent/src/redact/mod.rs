@@ -12,6 +12,7 @@ mod codec;
 mod decoder;
 mod escape;
 mod grpc;
+mod grpc_inflater;
 mod index;
 mod literal;
 mod mask;
@@ -27,6 +28,7 @@ mod words;
 
 pub use decoder::Decoder;
 pub use grpc::GrpcRedactor;
+pub use grpc_inflater::GrpcInflater;
 pub use needles::Needles;
 pub use secret::{MAX_SECRET_BYTES, MIN_SECRET_BYTES, Unmaskable, check_maskable};
 pub use stream::Redactor;

@@ -129,8 +129,9 @@ impl Workload {
 /// Between `create` and `start`, runc has dropped the capabilities of only the thread that will become the
 /// container. Its other threads end with that `exec`.
 fn waiting_runc(threads: &[Process]) -> Option<&Process> {
-    let leader_of =
-        |thread: &Process| thread.status().ok().filter(|it| it.name == "runc:[2:INIT]").map(|it| it.tgid);
+    let leader_of = |thread: &Process| {
+        thread.stat().ok().filter(|it| it.comm == "runc:[2:INIT]").and(thread.status().ok()).map(|it| it.tgid)
+    };
     let leader = leader_of(threads.first()?)?;
     threads
         .iter()

@@ -1,0 +1,106 @@
+//! Decompresses the messages of a gRPC body. Some servers compress although they were asked not to.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+use super::{Decoder, Unreadable};
+
+const PREFIX_BYTES: usize = 5;
+/// A new length goes before the message, which is therefore held whole. This is gRPC's own default limit.
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
+
+pub struct GrpcInflater {
+    encoding: String,
+    pending: BytesMut,
+    /// What is left of an uncompressed message, which is passed on as it comes.
+    plain_bytes: usize,
+}
+
+impl GrpcInflater {
+    /// `None` for the identity.
+    pub fn for_encoding(encoding: &str) -> Result<Option<Self>, Unreadable> {
+        let new = |_| Self { encoding: encoding.to_owned(), pending: BytesMut::new(), plain_bytes: 0 };
+        Ok(Decoder::for_encodings(encoding)?.map(new))
+    }
+
+    pub fn push(&mut self, chunk: &[u8]) {
+        self.pending.extend_from_slice(chunk);
+    }
+
+    /// One message at most. `None` means that it needs more input.
+    pub fn pull(&mut self) -> Result<Option<Bytes>, Unreadable> {
+        if self.plain_bytes == 0 {
+            let Some([flag, length @ ..]) = self.pending.first_chunk::<PREFIX_BYTES>() else {
+                return Ok(None);
+            };
+            let length = u32::from_be_bytes(*length) as usize;
+            match flag {
+                0 => self.plain_bytes = length.saturating_add(PREFIX_BYTES),
+                1 if length > MAX_MESSAGE_BYTES => return Err(Unreadable),
+                1 if self.pending.len() < PREFIX_BYTES + length => return Ok(None),
+                1 => return self.inflate(length).map(Some),
+                _ => return Err(Unreadable),
+            }
+        }
+        let piece = self.pending.split_to(self.plain_bytes.min(self.pending.len())).freeze();
+        self.plain_bytes -= piece.len();
+        Ok(Some(piece).filter(|piece| !piece.is_empty()))
+    }
+
+    fn inflate(&mut self, length: usize) -> Result<Bytes, Unreadable> {
+        let mut decoder = Decoder::for_encodings(&self.encoding)?.ok_or(Unreadable)?;
+        self.pending.advance(PREFIX_BYTES);
+        decoder.push(self.pending.split_to(length).freeze());
+        let mut message = vec![0; PREFIX_BYTES];
+        while let Some(piece) = decoder.pull()? {
+            message.extend_from_slice(&piece);
+            if message.len() > PREFIX_BYTES + MAX_MESSAGE_BYTES {
+                return Err(Unreadable);
+            }
+        }
+        let length = (message.len() - PREFIX_BYTES) as u32;
+        message[1..PREFIX_BYTES].copy_from_slice(&length.to_be_bytes());
+        decoder.finish().map(|()| message.into())
+    }
+
+    pub fn finish(&self) -> Result<(), Unreadable> {
+        if self.pending.is_empty() && self.plain_bytes == 0 { Ok(()) } else { Err(Unreadable) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn framed(flag: u8, payload: &[u8]) -> Vec<u8> {
+        [&[flag][..], &(payload.len() as u32).to_be_bytes(), payload].concat()
+    }
+
+    fn inflated(body: &[u8], chunk_size: usize) -> Result<Vec<u8>, Unreadable> {
+        let (mut inflater, mut out) = (GrpcInflater::for_encoding("zstd")?.ok_or(Unreadable)?, Vec::new());
+        for chunk in body.chunks(chunk_size) {
+            inflater.push(chunk);
+            while let Some(piece) = inflater.pull()? {
+                out.extend(piece);
+            }
+        }
+        inflater.finish().map(|()| out)
+    }
+
+    #[test]
+    fn messages_come_out_uncompressed_or_not_at_all() {
+        let compressed = |plain: &[u8]| framed(1, &zstd::encode_all(plain, 1).unwrap());
+        let body = [compressed(b"first"), framed(0, b"second"), framed(0, b""), compressed(b"")].concat();
+        let plain = [&b"first"[..], b"second", b"", b""].map(|message| framed(0, message)).concat();
+        for chunk_size in [1, 6, 4096] {
+            assert_eq!(inflated(&body, chunk_size).unwrap(), plain);
+        }
+        for bad in [
+            compressed(&vec![0; MAX_MESSAGE_BYTES + 1]),
+            framed(1, b"junk"),
+            framed(2, b""),
+            body[..9].to_vec(),
+        ] {
+            assert!(inflated(&bad, 4096).is_err());
+        }
+    }
+}
