@@ -6,6 +6,8 @@
 // Ways in.
 pub mod cli;
 
+pub mod kubernetes;
+
 pub mod daemon;
 
 // A run's life.

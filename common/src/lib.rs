@@ -38,6 +38,24 @@ pub struct Ports {
     pub dns6: u16,
 }
 
+/// A pod's gate connects here. It is on loopback, and yet steered: so nothing answers until the lock is on.
+pub const GATE_ADDRESS: u32 = 0x7f50_5354;
+
+/// An inbound TCP port that is open to a range, as the key of a longest-prefix map.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Opening {
+    /// As bytes, so that no padding precedes it in the map's key.
+    pub cgroup_id: [u8; 8],
+    pub port: u32,
+    pub peer: Address,
+}
+
+impl Opening {
+    /// Those before the peer's address.
+    pub const FIXED_BITS: u32 = 96;
+}
+
 /// Why the kernel stopped something.
 #[repr(u8)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,6 +106,8 @@ mod pod {
     unsafe impl aya::Pod for super::RunConfig {}
     // SAFETY: as above.
     unsafe impl aya::Pod for super::DropCounters {}
+    // SAFETY: as above.
+    unsafe impl aya::Pod for super::Opening {}
     // SAFETY: as above.
     unsafe impl bytemuck::Zeroable for super::DropEvent {}
     // SAFETY: as above.

@@ -3,7 +3,7 @@
 use core::ptr::{read_volatile, write_volatile};
 
 use aya_ebpf::{bindings::bpf_sock, programs::SockAddrContext};
-use postern_common::{Address, SYNTHETIC_MASK, SYNTHETIC_NETWORK};
+use postern_common::{Address, GATE_ADDRESS, SYNTHETIC_MASK, SYNTHETIC_NETWORK};
 
 const MAPPED: u32 = 0xffff_u32.to_be();
 
@@ -41,7 +41,7 @@ impl Endpoint {
     pub fn is_own_loopback(&self) -> bool {
         let [a, b, c, d] = self.address;
         match self.as_v4() {
-            Some(v4) => v4 == 0 || (v4 >> 24 == 127 && v4 != 0x7f00_000b),
+            Some(v4) => v4 == 0 || (v4 >> 24 == 127 && v4 != 0x7f00_000b && v4 != GATE_ADDRESS),
             None => a | b | c == 0 && u32::from_be(d) <= 1,
         }
     }

@@ -4,11 +4,11 @@ use core::{ffi::c_void, ptr};
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_SK_STORAGE_GET_F_CREATE, bpf_map_type, bpf_sock},
-    btf_maps::{HashMap, RingBuf, SkStorage},
+    btf_maps::{HashMap, LpmTrie, RingBuf, SkStorage},
     helpers::{bpf_get_local_storage, bpf_sk_storage_get},
     macros::btf_map,
 };
-use postern_common::{DropCounters, DropEvent, MAX_RUNS, RunConfig};
+use postern_common::{DropCounters, DropEvent, MAX_RUNS, Opening, RunConfig};
 
 use crate::endpoint::Endpoint;
 
@@ -42,6 +42,9 @@ pub static COUNTERS: HashMap<u64, DropCounters, MAX_RUNS, { BPF_F_NO_PREALLOC as
 
 #[btf_map]
 pub static DROPS: RingBuf<DropEvent, { 1 << 20 }> = RingBuf::new();
+
+#[btf_map]
+pub static OPENINGS: LpmTrie<Opening, u8, { 1 << 18 }> = LpmTrie::new();
 
 fn handle<T>(map: &T) -> *mut c_void {
     ptr::from_ref(map).cast_mut().cast()

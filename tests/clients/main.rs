@@ -1,12 +1,14 @@
 //! The client matrix: unmodified clients under the real binary, against servers that demand a credential
 //! which the client never holds. They need root, and the programs that `cargo xtask test` installs.
 
+mod cloud;
 mod git;
 mod grpc;
 mod http;
 mod models;
 mod nginx;
 mod packages;
+mod presets;
 mod programs;
 mod remedies;
 mod websocket;

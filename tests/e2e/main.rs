@@ -2,10 +2,13 @@
 
 mod addresses;
 mod audit;
+mod authoring;
 mod command_line;
 mod containers;
 mod credentials;
+mod graphql;
 mod limits;
+mod minting;
 mod monitoring;
 mod operators;
 mod protocols;

@@ -22,7 +22,8 @@ const UNLESS_PRESENT: &[(&str, &str)] = &[
 const SYSTEM_FOLDERS: &[&str] = &["/usr/bin", "/usr/local/bin"];
 
 /// Debian 12 lacks these, or has them too old.
-const CONDA_FORGE: &[&str] = &["bun=1.3.11", "go-nocgo=1.26.3", "pip=26.2.1", "python=3.13.16", "uv=0.12.21"];
+const CONDA_FORGE: &[&str] =
+    &["bun=1.3.11", "go-nocgo=1.26.3", "pip=26.2.1", "python=3.13.16", "uv=0.12.21", "vault=2.0.1"];
 
 const REQUIREMENTS: &str = "tests/clients/requirements.txt";
 

@@ -51,7 +51,7 @@ fn main() -> Result<()> {
         }
         ["lint"] => {
             cmd!(sh, "cargo fmt --all --check").run()?;
-            cmd!(sh, "cargo clippy --locked --all-targets -- -D warnings").run()?;
+            cmd!(sh, "cargo clippy --locked --all-targets --features cluster-tests -- -D warnings").run()?;
             ebpf::lint(&sh)
         }
         ["ebpf"] => ebpf::write(&sh),

@@ -41,6 +41,8 @@ pub struct Recorder {
     pub observer: Arc<dyn Observer>,
     /// Past this size, a log takes no new request.
     pub max_bytes: u64,
+    /// JSON members for every line, each after a comma.
+    pub stamp: String,
 }
 
 /// A permit whose decision is in the log. Dialling and injecting both take one.
@@ -199,7 +201,11 @@ impl AuditLog {
         let (id, line) = (tail.id + 1, &mut tail.line);
         line.clear();
         let time = humantime::format_rfc3339_micros(SystemTime::now());
-        write!(line, r#"{{"v":{VERSION},"id":{id},"time":"{time}","run":"{}""#, self.run)?;
+        write!(
+            line,
+            r#"{{"v":{VERSION},"id":{id},"time":"{time}","run":"{}"{}"#,
+            self.run, self.recorder.stamp
+        )?;
         // The record's members go on in the same object.
         let joint = line.len();
         serde_json::to_writer(&mut *line, record)?;

@@ -28,7 +28,10 @@ impl Desk {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let key = Arc::new(SigningKey::open(&folder.path().join("key"), &folder.path().join("pub")).unwrap());
-        Self { folder, recorder: Recorder { key, observer: Arc::new(Nobody), max_bytes: 1 << 20 } }
+        Self {
+            folder,
+            recorder: Recorder { key, observer: Arc::new(Nobody), max_bytes: 1 << 20, stamp: String::new() },
+        }
     }
 
     fn path(&self) -> PathBuf {

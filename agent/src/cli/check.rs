@@ -55,7 +55,12 @@ pub fn load_policy(file: &Path, config: &Config, ask_daemon: bool) -> Result<(Po
     let shared: Vec<SharedCredential> =
         if ask_daemon { Client::new(config).get("/v1/credentials")? } else { Vec::new() };
     let shared: BTreeMap<_, _> = shared.into_iter().map(|it| (it.name.to_string(), it.definition)).collect();
-    Ok((draft.compile(&config.policy_context(shared)).map_err(|mistakes| mistakes.in_file(file))?, ca_files))
+    Ok((
+        draft
+            .compile(&config.context_for(config.local_operator(), shared))
+            .map_err(|mistakes| mistakes.in_file(file))?,
+        ca_files,
+    ))
 }
 
 pub fn check(arguments: &Check, config: &Config) -> Result<()> {

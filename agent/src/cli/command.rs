@@ -134,7 +134,7 @@ impl CommandArguments {
         };
         let secret_files = policy.credentials.iter().filter_map(|credential| match &credential.source {
             SecretSource::File(path) => Some(path.clone()),
-            SecretSource::Env(_) | SecretSource::Store(_) => None,
+            SecretSource::Env(_) | SecretSource::Store(_) | SecretSource::Kubernetes { .. } => None,
         });
         let mut own_files: BTreeMap<_, _> =
             trust::FILES.iter().map(|name| (name.to_string(), Vec::new())).collect();

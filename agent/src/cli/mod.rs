@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod command;
 mod doctor;
+mod kube;
 mod notices;
 mod remedy;
 mod run;
@@ -92,6 +93,9 @@ enum Command {
     /// Define credentials for a workspace's policies to name
     #[command(subcommand)]
     Credential(secrets::CredentialCommand),
+    /// The parts that run in a Kubernetes cluster
+    #[command(subcommand)]
+    Kube(kube::Command),
     #[command(name = sandbox::INIT_COMMAND, hide = true)]
     Init,
 }
@@ -158,7 +162,11 @@ fn say_json(value: &impl serde::Serialize) -> Result<()> {
 
 pub fn main() -> ExitCode {
     let Cli { command, places } = Cli::parse();
-    let level = if matches!(command, Command::Daemon { .. }) { "postern=info" } else { "postern=warn" };
+    let level = if matches!(command, Command::Daemon { .. } | Command::Kube(_)) {
+        "postern=info"
+    } else {
+        "postern=warn"
+    };
     let filter = EnvFilter::try_from_env("POSTERN_LOG").unwrap_or_else(|_| level.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter)
@@ -189,7 +197,8 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
         Command::Daemon { check: true, .. } => {
             places.config().and_then(|_| say("the configuration is valid")).map(done)
         }
-        Command::Daemon { .. } => daemon::serve(&runtime()?, || places.config()).map(done),
+        Command::Daemon { .. } => daemon::serve(&runtime()?, || places.config(), None).map(done),
+        Command::Kube(command) => kube::kube(command, places).map(done),
         Command::Attach(arguments) => runs::attach(&arguments, &places.config()?).map(done),
         Command::Runs(arguments) => runs::runs(&arguments, &places.config()?).map(done),
         Command::Revoke(arguments) => runs::revoke(&arguments, &places.config()?).map(done),

@@ -105,9 +105,7 @@ impl Session<'_> {
             Node::start(config, claim.pins.clone(), self.notices.clone(), self.runtime.handle().clone())?;
         let workload = Workload::vet(Workload::cgroup_of(pid, &node.hierarchy)?, pid, &node.hierarchy)?;
         let home = node.home(&workspace, &self.id, Keeping::UntilExit);
-        let (id, labels, fingerprint) = (self.id.clone(), BTreeMap::new(), String::new());
-        let run = node
-            .enrol(Enrolment { id, workspace, operator: None, workload, scope, labels, fingerprint }, home)?;
+        let run = node.enrol(Enrolment::new(self.id.clone(), workload, scope), home)?;
 
         let status =
             run.standing().gateway.context("the run's time was up before it began").and_then(|gateway| {

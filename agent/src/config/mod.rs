@@ -41,9 +41,11 @@ pub struct Config {
     pub limits: Limits,
     pub audit: AuditConfig,
     pub operators: Vec<Operator>,
+    known_permissions: Vec<String>,
+    inbound_ranges: BTreeMap<String, Vec<IpNet>>,
     dns_servers: Vec<SocketAddr>,
     dns_deadline: Duration,
-    extra_roots: Vec<CertificateDer<'static>>,
+    pub extra_roots: Vec<CertificateDer<'static>>,
     /// With its user and password file, which only a process that dials reads.
     proxy: Option<(CorporateProxy, Option<(String, PathBuf)>)>,
 }
@@ -119,7 +121,11 @@ impl Config {
                 stdout: *stdout,
                 checkpoint_file: checkpoint_file.as_ref().map(|file| folder.join(file)),
             },
-            operators: operators::read(&spec.operators, &at("operators"), findings),
+            inbound_ranges: (spec.inbound_ranges.iter())
+                .map(|(name, list)| (name.clone(), ranges(list, &at("inboundRanges").key(name), findings)))
+                .collect(),
+            known_permissions: operators::known_permissions(&spec.tool_permissions),
+            operators: operators::read(&spec.operators, &spec.tool_permissions, &at("operators"), findings),
             dns_servers: findings.read_each(&at("dns").key("servers"), servers, parse_server),
             dns_deadline: findings
                 .read(&at("dns").key("timeout"), timeout, parse_duration)
@@ -129,8 +135,35 @@ impl Config {
         }
     }
 
+    /// The operator that the user behind this process is, if any.
+    pub fn local_operator(&self) -> Option<&Operator> {
+        let own = rustix::process::getuid();
+        let behind_sudo =
+            std::env::var("SUDO_UID").ok().and_then(|uid| uid.parse().ok()).filter(|_| own.is_root());
+        let with_uid = |uid| self.operators.iter().find(|it| it.uid == Some(uid));
+        behind_sudo.and_then(with_uid).or_else(|| with_uid(own.as_raw()))
+    }
+
+    /// For a run that acts for `operator`.
+    pub fn context_for(
+        &self,
+        operator: Option<&Operator>,
+        shared: BTreeMap<String, policy::spec::CredentialSpec>,
+    ) -> Context {
+        let held = |name: &String| (name.clone(), operator.is_some_and(|it| it.holds(name)));
+        Context {
+            permissions: self.known_permissions.iter().map(held).collect(),
+            addresses: self.addresses.clone(),
+            ceiling: self.limits,
+            inbound_ranges: self.inbound_ranges.clone(),
+            shared,
+            live: false,
+        }
+    }
+
+    /// For a run that acts for nobody.
     pub fn policy_context(&self, shared: BTreeMap<String, policy::spec::CredentialSpec>) -> Context {
-        Context { addresses: self.addresses.clone(), ceiling: self.limits, shared, live: false }
+        self.context_for(None, shared)
     }
 
     pub fn dialler_settings(&self) -> Result<DiallerSettings> {

@@ -9,7 +9,7 @@ use super::spec::OperatorSpec;
 use crate::{
     document::{Findings, Place},
     policy::read_name,
-    text::Name,
+    text::{Name, quoted},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +34,19 @@ pub enum Permission {
     ReadCredentials,
     #[serde(rename = "credentials.write")]
     WriteCredentials,
+    #[serde(rename = "approvals.decide")]
+    DecideApprovals,
+}
+
+impl Permission {
+    fn name(self) -> String {
+        serde_json::json!(self).as_str().unwrap_or_default().into()
+    }
+}
+
+/// Every name that a tool may ask for: the node's own, and those that its owner declares.
+pub fn known_permissions(declared: &[String]) -> Vec<String> {
+    Role::Admin.permissions().iter().map(|it| it.name()).chain(declared.iter().cloned()).collect()
 }
 
 impl Role {
@@ -42,18 +55,29 @@ impl Role {
         use Permission::*;
         match self {
             Self::Auditor => &[ReadRuns, ReadAudit, ReadCredentials],
-            Self::Member => &[ReadRuns, ReadAudit, ReadCredentials, CreateRuns, UpdateRuns],
-            Self::Admin => &[ReadRuns, ReadAudit, ReadCredentials, CreateRuns, UpdateRuns, WriteCredentials],
+            Self::Member => &[ReadRuns, ReadAudit, ReadCredentials, CreateRuns, UpdateRuns, DecideApprovals],
+            Self::Admin => &[
+                ReadRuns,
+                ReadAudit,
+                ReadCredentials,
+                CreateRuns,
+                UpdateRuns,
+                WriteCredentials,
+                DecideApprovals,
+            ],
         }
     }
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Operator {
     pub name: Name,
     pub workspace: Name,
     pub role: Role,
     pub permissions: Vec<Permission>,
+    /// Those that a policy's tools may ask for.
+    pub tool_permissions: Vec<String>,
     /// The cgroups at or below which it may enrol. Absent for any.
     pub cgroups: Option<Vec<PathBuf>>,
     #[serde(skip)]
@@ -66,11 +90,27 @@ impl Operator {
     pub fn may(&self, permission: Permission) -> bool {
         self.permissions.contains(&permission)
     }
+
+    /// Whether it has the permission that a tool names.
+    pub fn holds(&self, name: &str) -> bool {
+        self.tool_permissions.iter().any(|it| it == name)
+            || self.permissions.iter().any(|it| it.name() == name)
+    }
 }
 
 /// With none listed, root is the admin of the default workspace.
-pub fn read(specs: &BTreeMap<String, OperatorSpec>, place: &Place, findings: &mut Findings) -> Vec<Operator> {
-    let root = OperatorSpec { role: Some(Role::Admin), uid: Some(0), ..OperatorSpec::default() };
+pub fn read(
+    specs: &BTreeMap<String, OperatorSpec>,
+    declared: &[String],
+    place: &Place,
+    findings: &mut Findings,
+) -> Vec<Operator> {
+    let root = OperatorSpec {
+        role: Some(Role::Admin),
+        uid: Some(0),
+        tool_permissions: declared.to_vec(),
+        ..OperatorSpec::default()
+    };
     let listed = specs
         .iter()
         .map(|(name, spec)| (name.as_str(), spec))
@@ -78,6 +118,15 @@ pub fn read(specs: &BTreeMap<String, OperatorSpec>, place: &Place, findings: &mu
     let mut operators: Vec<Operator> = Vec::new();
     for (name, spec) in listed {
         let place = place.key(name);
+        findings.read_each(&place.key("toolPermissions"), &spec.tool_permissions, |name| {
+            let unknown = || {
+                (
+                    format!("the permission {} is not declared", quoted(name)),
+                    "add it to the node's `toolPermissions`",
+                )
+            };
+            declared.iter().position(|it| it == name).ok_or_else(unknown)
+        });
         let Some(operator) = read_one(name, spec, &place, findings) else { continue };
         let same = |other: &&Operator| {
             operator.uid.is_some() && other.uid == operator.uid
@@ -121,6 +170,7 @@ fn read_one(name: &str, spec: &OperatorSpec, place: &Place, findings: &mut Findi
         workspace,
         role,
         permissions,
+        tool_permissions: spec.tool_permissions.clone(),
         cgroups: spec.cgroups.clone(),
         uid: spec.uid,
         token_sha256,

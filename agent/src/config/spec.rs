@@ -19,11 +19,13 @@ pub struct ConfigSpec {
     pub drain: Option<String>,
     pub allow_addresses: Option<Vec<String>>,
     pub deny_addresses: Vec<String>,
+    pub inbound_ranges: BTreeMap<String, Vec<String>>,
     pub limits: LimitsSpec,
     pub dns: DnsSpec,
     pub extra_ca_file: Option<PathBuf>,
     pub proxy: Option<ProxySpec>,
     pub audit: AuditSpec,
+    pub tool_permissions: Vec<String>,
     pub operators: BTreeMap<String, OperatorSpec>,
 }
 
@@ -59,6 +61,7 @@ pub struct OperatorSpec {
     pub workspace: Option<String>,
     pub role: Option<Role>,
     pub permissions: Option<Vec<Permission>>,
+    pub tool_permissions: Vec<String>,
     pub uid: Option<u32>,
     pub token_sha256: Option<String>,
     pub cgroups: Option<Vec<PathBuf>>,

@@ -52,6 +52,7 @@ impl Keyring {
                 _ if credential.disabled => return Err(Unavailable::SwitchedOff),
                 SecretSource::Env(variable) => Secret::from_env(variable)?,
                 SecretSource::File(path) => Secret::from_file(path)?,
+                SecretSource::Kubernetes { name, key } => store.get_from_cluster(name, key)?,
                 SecretSource::Store(name) => store.get(workspace, name).map_err(Unavailable::Store)?,
             };
             Ok(Key::new(credential.clone(), secret)?)
@@ -124,6 +125,12 @@ impl Key {
             }
         };
         Ok(Self { credential, spellings, form })
+    }
+
+    /// For a declared tool's template, where the credential's owner allows that.
+    pub fn for_template(&self, permit: &Recorded) -> Option<&str> {
+        let own = permit.service().credential.as_ref().is_some_and(|its| Arc::ptr_eq(its, &self.credential));
+        str::from_utf8(self.spellings.first().filter(|_| own && self.credential.in_tools)?.expose()).ok()
     }
 
     /// Puts the secret in place of whatever the run had there.

@@ -9,5 +9,5 @@ mod strip;
 pub use keyring::{Key, Keyring};
 pub use master::{MasterKeys, Sealed};
 pub use secret::{BadSecret, MASK, Secret, Unavailable};
-pub use store::{Store, StoredSecret};
+pub use store::{ClusterSecrets, Store, StoredSecret};
 pub use strip::is_credential_header;

@@ -36,6 +36,8 @@ pub enum Unavailable {
     File(io::Error),
     #[error("{0:#}")]
     Store(anyhow::Error),
+    #[error("Postern's namespace has no such Secret, or it has no such key")]
+    NotInCluster,
     #[error("it is switched off")]
     SwitchedOff,
     #[error(transparent)]

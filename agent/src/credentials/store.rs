@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     master::{MasterKeys, Sealed},
-    secret::{MASK, Secret},
+    secret::{MASK, Secret, Unavailable},
 };
 use crate::{
     files::{self, Survive},
@@ -24,7 +24,11 @@ const VERSION: u32 = 1;
 pub struct Store {
     folder: PathBuf,
     master_key_file: PathBuf,
+    /// Kubernetes Secrets, by name and key. They are only ever in memory.
+    cluster: parking_lot::Mutex<ClusterSecrets>,
 }
+
+pub type ClusterSecrets = std::collections::HashMap<(String, String), zeroize::Zeroizing<Vec<u8>>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -54,7 +58,17 @@ fn purpose(workspace: &Name, name: &Name) -> String {
 
 impl Store {
     pub fn in_state_dir(state_dir: &Path, master_key_file: PathBuf) -> Self {
-        Self { folder: state_dir.join("secrets"), master_key_file }
+        Self { folder: state_dir.join("secrets"), master_key_file, cluster: Default::default() }
+    }
+
+    pub fn set_cluster_secrets(&self, secrets: ClusterSecrets) {
+        *self.cluster.lock() = secrets;
+    }
+
+    pub(super) fn get_from_cluster(&self, name: &str, key: &str) -> Result<Secret, Unavailable> {
+        Ok(Secret::new(
+            self.cluster.lock().get(&(name.into(), key.into())).ok_or(Unavailable::NotInCluster)?,
+        )?)
     }
 
     pub fn master_key_file(&self) -> &Path {

@@ -70,6 +70,7 @@ fn lock_problem(daemon: &Daemon) -> Option<String> {
     canary
         .or((broken > 0).then(|| format!("{broken} run(s) lack part of their lock")))
         .or_else(|| stall(daemon))
+        .or_else(|| daemon.source.as_ref()?.problem())
 }
 
 fn failing_logs(daemon: &Daemon) -> usize {

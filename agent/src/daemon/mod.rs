@@ -1,7 +1,7 @@
 //! `postern daemon`: one process for every run on a node.
 
 pub mod api;
-mod authorise;
+
 mod health;
 mod journal;
 mod metrics;
@@ -41,12 +41,20 @@ use crate::{
 const CANARY_INTERVAL: Duration = Duration::from_mins(5);
 const CANARY_RETRY: Duration = Duration::from_secs(10);
 
+/// Something besides the API that brings runs.
+pub trait Source: Send + Sync {
+    /// Before the runs are restored.
+    fn prepare(&self, node: &Node);
+    fn start(self: Arc<Self>, node: Arc<Node>) -> Result<()>;
+    /// What keeps it from locking all that it should.
+    fn problem(&self) -> Option<String>;
+}
+
 pub struct Daemon {
     node: Arc<Node>,
     metrics: Arc<Metrics>,
     journal: Journal,
-    /// Held by every change but a revocation, which waits for nothing.
-    changes: Mutex<()>,
+    source: Option<Arc<dyn Source>>,
     /// What the last canary found wrong.
     canary_failure: Mutex<Option<String>>,
     unreadable_runs: AtomicUsize,
@@ -54,7 +62,11 @@ pub struct Daemon {
 }
 
 /// Serves until SIGTERM or SIGINT. `load` reads the configuration, at the start and on each SIGHUP.
-pub fn serve(runtime: &Runtime, load: impl Fn() -> Result<Config>) -> Result<()> {
+pub fn serve(
+    runtime: &Runtime,
+    load: impl Fn() -> Result<Config>,
+    source: Option<Arc<dyn Source>>,
+) -> Result<()> {
     let config = load()?;
     lock::check_root()?;
     lock::check_kernel()?;
@@ -68,7 +80,7 @@ pub fn serve(runtime: &Runtime, load: impl Fn() -> Result<Config>) -> Result<()>
         std::net::TcpListener::bind(address).with_context(|| format!("cannot serve metrics on {address}"))
     };
     let monitoring = config.metrics.map(bind).transpose()?;
-    let daemon = Daemon::start(config.clone(), runtime)?;
+    let daemon = Daemon::start(config.clone(), runtime, source)?;
 
     control.set_nonblocking(true)?;
     runtime.spawn(api::serve(daemon.clone(), tokio::net::UnixListener::from_std(control)?)?);
@@ -102,18 +114,20 @@ pub fn serve(runtime: &Runtime, load: impl Fn() -> Result<Config>) -> Result<()>
 }
 
 impl Daemon {
-    fn start(config: Config, runtime: &Runtime) -> Result<Arc<Self>> {
+    fn start(config: Config, runtime: &Runtime, source: Option<Arc<dyn Source>>) -> Result<Arc<Self>> {
         MasterKeys::read_or_create(&config.master_key_file)?;
         let metrics = Arc::new(Metrics::new()?);
         let outlets = Arc::new(Outlets::new(&config.audit, metrics.clone())?);
         let node =
             Node::start(config.clone(), pins_for(&config.state_dir)?, outlets, runtime.handle().clone())?;
+        source.iter().for_each(|source| source.prepare(&node));
         let unreadable_runs = AtomicUsize::new(node.restore()?);
+        source.clone().map(|source| source.start(node.clone())).transpose()?;
         Ok(Arc::new(Self {
             node,
             metrics,
             journal: Journal::default(),
-            changes: Mutex::default(),
+            source,
             canary_failure: Mutex::new(Some("it has not run yet".into())),
             unreadable_runs,
             draining: AtomicBool::new(false),
@@ -121,7 +135,7 @@ impl Daemon {
     }
 
     fn reload(&self, new: Config) -> Result<()> {
-        let (_turn, old) = (self.changes.lock(), self.node.config());
+        let (_turn, old) = (self.node.changes.lock(), self.node.config());
         let fixed = |it: &Config| {
             (
                 it.state_dir.clone(),
@@ -161,7 +175,7 @@ impl Daemon {
     }
 
     fn run_canary(&self) -> Result<()> {
-        let _turn = self.changes.lock();
+        let _turn = self.node.changes.lock();
         match canary::run(&self.node)?.into_iter().find_map(|it| Some((it.failure?, it.check))) {
             Some((failure, check)) => bail!("{check}: {failure}"),
             None => Ok(()),
@@ -171,7 +185,7 @@ impl Daemon {
     /// Every run stays locked, for the next daemon to take over.
     fn drain(&self) {
         self.draining.store(true, Relaxed);
-        let (_turn, runs) = (self.changes.lock(), self.node.runs());
+        let (_turn, runs) = (self.node.changes.lock(), self.node.runs());
         let deadline = Instant::now() + self.node.config().drain;
         runs.iter().for_each(|run| run.drain(&self.node));
         let streams = || {

@@ -101,6 +101,12 @@ impl Findings {
         });
     }
 
+    /// The same, and nothing more is said about that place.
+    pub fn add_final(&mut self, place: &Place, problem: impl Into<String>, remedy: impl Into<String>) {
+        self.add(place, problem, remedy);
+        self.mark_unreadable(place);
+    }
+
     /// Notes a problem with its remedy, and gives the value if there was none.
     pub fn check<T>(&mut self, place: &Place, result: Result<T, (String, impl Into<String>)>) -> Option<T> {
         result.map_err(|(problem, remedy)| self.add(place, problem, remedy)).ok()

@@ -37,13 +37,17 @@ pub fn from_json<T: DeserializeOwned + JsonSchema>(value: Value) -> Result<(T, F
     conform(value, Findings::default())
 }
 
+/// With no references in it.
+pub fn schema_of<T: JsonSchema>() -> Value {
+    let settings = schemars::generate::SchemaSettings::default().with(|it| it.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<T>().to_value()
+}
+
 fn conform<T: DeserializeOwned + JsonSchema>(
     mut value: Value,
     mut findings: Findings,
 ) -> Result<(T, Findings), Mistakes> {
-    let settings = schemars::generate::SchemaSettings::default().with(|it| it.inline_subschemas = true);
-    let schema = settings.into_generator().into_root_schema_for::<T>();
-    if shape::conform(&mut value, schema.as_value(), &Place::root(), &mut findings) {
+    if shape::conform(&mut value, &schema_of::<T>(), &Place::root(), &mut findings) {
         match serde_json::from_value(value) {
             Ok(typed) => return Ok((typed, findings)),
             Err(error) => findings.add(&Place::root(), error.to_string(), "compare it with the manual"),

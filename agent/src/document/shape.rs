@@ -27,8 +27,7 @@ pub fn conform(value: &mut Value, schema: &Value, place: &Place, findings: &mut 
             several.iter().map(|schema| sketch(schema)).collect::<Vec<_>>().join(" or ")
         }
     };
-    findings.add(place, format!("{} does not fit here", kind(value)), format!("write {expected}"));
-    findings.mark_unreadable(place);
+    findings.add_final(place, format!("{} does not fit here", kind(value)), format!("write {expected}"));
     false
 }
 

@@ -16,7 +16,7 @@ use postern_common::{DropCounters, RunConfig};
 pub use postern_common::{DropReason, MAX_RUNS, Ports};
 pub use programs::{Dropped, Events};
 use programs::{HOOKS, Programs};
-pub use requirements::{check_kernel, check_root, pin_root};
+pub use requirements::{check_kernel, check_root, is_bpffs_mounted, pin_root};
 
 use crate::{files, sys::CgroupLink};
 
@@ -71,6 +71,11 @@ impl Lock {
         self.programs.configure(RunConfig { cgroup_id, netns_cookie, ports })
     }
 
+    /// Opens each TCP port to its range, and shuts all others.
+    pub fn open_inbound(&self, cgroup_id: u64, openings: &[(u16, ipnet::IpNet)]) -> Result<()> {
+        self.programs.open_only(cgroup_id, openings)
+    }
+
     pub fn has_pins(&self, cgroup_id: u64) -> bool {
         self.folder(cgroup_id).exists()
     }
@@ -83,9 +88,10 @@ impl Lock {
     }
 
     /// Only for a cgroup that is gone, or that nothing will run in.
-    pub fn release(&self, cgroup_id: u64) -> io::Result<()> {
+    pub fn release(&self, cgroup_id: u64) -> Result<()> {
         self.programs.forget(cgroup_id);
-        files::if_present(fs::remove_dir_all(self.folder(cgroup_id))).map(drop)
+        self.open_inbound(cgroup_id, &[])?;
+        Ok(files::if_present(fs::remove_dir_all(self.folder(cgroup_id))).map(drop)?)
     }
 
     /// The cgroups that have links pinned here.

@@ -9,12 +9,13 @@ use std::{
 use anyhow::{Context, Result, bail};
 use aya::{
     Ebpf, EbpfLoader,
-    maps::{HashMap, Map, MapData, RingBuf},
+    maps::{HashMap, LpmTrie, Map, MapData, RingBuf, lpm_trie::Key},
     programs::Program,
 };
 use aya_log::EbpfLogger;
+use ipnet::IpNet;
 use parking_lot::Mutex;
-use postern_common::{DropCounters, DropEvent, DropReason, MAP_LAYOUT, RunConfig};
+use postern_common::{DropCounters, DropEvent, DropReason, MAP_LAYOUT, Opening, RunConfig};
 
 use crate::files;
 
@@ -49,6 +50,7 @@ pub struct Programs {
     pub loaded: Vec<OwnedFd>,
     runs: Mutex<HashMap<MapData, u64, RunConfig>>,
     counters: Mutex<HashMap<MapData, u64, DropCounters>>,
+    openings: Mutex<LpmTrie<MapData, Opening, u8>>,
 }
 
 impl Programs {
@@ -59,7 +61,7 @@ impl Programs {
         let level = if debugging { u8::MAX } else { 0 };
         let mut loader = EbpfLoader::new();
         loader.btf(None).override_global(aya_log::LEVEL, &level, true);
-        for name in ["RUNS", "STEERED", "COUNTERS", "DROPS"] {
+        for name in ["RUNS", "STEERED", "COUNTERS", "DROPS", "OPENINGS"] {
             loader.map_pin_path(name, folder.join(name));
         }
         let mut object = loader
@@ -77,8 +79,9 @@ impl Programs {
         };
         // From user space it is a hash by cgroup id. aya's type for it knows only the other kind of key.
         let (runs, counters) = (Map::HashMap(runs).try_into()?, take("COUNTERS")?.try_into()?);
+        let openings = Mutex::new(take("OPENINGS")?.try_into()?);
         let events = Events { drops: take("DROPS")?.try_into()?, debug };
-        Ok((Self { loaded, runs: Mutex::new(runs), counters: Mutex::new(counters) }, events))
+        Ok((Self { loaded, runs: Mutex::new(runs), counters: Mutex::new(counters), openings }, events))
     }
 
     pub fn configure(&self, config: RunConfig) -> Result<()> {
@@ -94,6 +97,33 @@ impl Programs {
             .lock()
             .insert(cgroup_id, DropCounters::default(), 0)
             .context("the lock has no room for another run")
+    }
+
+    /// Makes these the cgroup's only open ports. Those that stay open are never shut meanwhile.
+    pub fn open_only(&self, cgroup_id: u64, wanted: &[(u16, IpNet)]) -> Result<()> {
+        let cgroup_id = cgroup_id.to_ne_bytes();
+        let key = |(port, range): &(u16, IpNet)| {
+            let (peer, bits) = match range {
+                IpNet::V4(range) => (range.addr().to_ipv6_mapped(), 96 + range.prefix_len()),
+                IpNet::V6(range) => (range.addr(), range.prefix_len()),
+            };
+            (
+                Opening::FIXED_BITS + u32::from(bits),
+                Opening { cgroup_id, port: (*port).into(), peer: bytemuck::cast(peer.octets()) },
+            )
+        };
+        let (wanted, mut map): (Vec<_>, _) = (wanted.iter().map(key).collect(), self.openings.lock());
+        for present in map.keys().collect::<Result<Vec<_>, _>>()? {
+            if present.data().cgroup_id == cgroup_id
+                && !wanted.contains(&(present.prefix_len(), present.data()))
+            {
+                map.remove(&present)?;
+            }
+        }
+        wanted
+            .into_iter()
+            .try_for_each(|(bits, opening)| map.insert(&Key::new(bits, opening), 1, 0))
+            .context("cannot open an inbound port")
     }
 
     pub fn counters(&self, cgroup_id: u64) -> Option<DropCounters> {

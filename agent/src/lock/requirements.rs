@@ -40,12 +40,16 @@ pub fn pin_root() -> Result<PathBuf> {
     // Two first starts at once would otherwise mount one over the other.
     let turn = std::fs::File::open("/sys/fs").and_then(|folder| folder.lock().map(|()| folder));
     let _turn = turn.context("cannot open /sys/fs: is sysfs mounted?")?;
-    let mounted =
-        rustix::fs::statfs(BPFFS).with_context(|| format!("{BPFFS} is missing: this kernel has no eBPF"))?;
-    if mounted.f_type as u32 != libc::BPF_FS_MAGIC as u32 {
+    if !is_bpffs_mounted()? {
         let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
         rustix::mount::mount("bpf", BPFFS, "bpf", flags, c"mode=700")
             .with_context(|| format!("cannot mount bpffs at {BPFFS}"))?;
     }
     Ok(Path::new(BPFFS).join("postern"))
+}
+
+pub fn is_bpffs_mounted() -> Result<bool> {
+    let mounted =
+        rustix::fs::statfs(BPFFS).with_context(|| format!("{BPFFS} is missing: this kernel has no eBPF"))?;
+    Ok(mounted.f_type as u32 == libc::BPF_FS_MAGIC as u32)
 }

@@ -5,11 +5,13 @@ use std::{
     sync::Arc,
 };
 
+use ipnet::IpNet;
+
 use super::{
     credential::Credential,
     parameters::Declarations,
     service::{Service, Surroundings},
-    spec::{CredentialSpec, PolicySpec},
+    spec::{CredentialSpec, InboundSpec, PolicySpec},
 };
 use crate::{
     address::NodeAddresses,
@@ -23,6 +25,9 @@ use crate::{
 pub struct Context {
     pub addresses: NodeAddresses,
     pub ceiling: Limits,
+    pub inbound_ranges: BTreeMap<String, Vec<IpNet>>,
+    /// Each that a tool may name, and whether the run's operator holds it.
+    pub permissions: BTreeMap<String, bool>,
     /// Credentials that the workspace defines, for services to name.
     pub shared: BTreeMap<String, CredentialSpec>,
     /// The policy is already in use. A shared credential that is gone, or no longer reaches a service,
@@ -36,6 +41,7 @@ pub struct Policy {
     pub services: Vec<Arc<Service>>,
     /// Its own, and the shared ones that it uses.
     pub credentials: Vec<Arc<Credential>>,
+    pub inbound: Vec<(u16, IpNet)>,
     pub(super) parameters: Declarations,
 }
 
@@ -98,8 +104,42 @@ impl Policy {
         }
 
         let credentials = credentials.into_values().flatten().collect();
-        Self { spec, limits: limits.within(&context.ceiling), services, credentials, parameters }
+        let inbound = read_inbound(&spec.inbound, context, &section("inbound"), findings);
+        Self { spec, inbound, limits: limits.within(&context.ceiling), services, credentials, parameters }
     }
+}
+
+fn read_inbound(
+    specs: &[InboundSpec],
+    context: &Context,
+    place: &Place,
+    findings: &mut Findings,
+) -> Vec<(u16, IpNet)> {
+    const MAX_OPENINGS: usize = 256;
+    let mut openings = Vec::new();
+    for (index, InboundSpec { port, from }) in specs.iter().enumerate() {
+        let place = place.item(index);
+        let incomplete =
+            ("this needs a port and a range".into(), "write it like `{port: 8080, from: [monitoring]}`");
+        let Some(port) = findings.check(&place, port.filter(|_| !from.is_empty()).ok_or(incomplete)) else {
+            continue;
+        };
+        let ranges =
+            findings.read_each(&place.key("from"), from, |name| match context.inbound_ranges.get(name) {
+                Some(ranges) => Ok(ranges.as_slice()),
+                None if context.live => Ok(&[][..]),
+                None => Err((
+                    format!("the node names no range {}", quoted(name)),
+                    "its owner can add it to `inboundRanges`",
+                )),
+            });
+        openings.extend(ranges.into_iter().flatten().map(|range| (port, *range)));
+        if openings.len() > MAX_OPENINGS {
+            findings.add(&place, "there are more than 256 pairs of a port and a range", "open fewer");
+            break;
+        }
+    }
+    openings
 }
 
 pub fn check_version(version: Option<u32>, findings: &mut Findings) {

@@ -80,6 +80,7 @@ pub struct Credential {
     pub injection: Injection,
     pub placeholder_env: Option<String>,
     pub disabled: bool,
+    pub in_tools: bool,
     pub(super) cleartext: bool,
     pub(super) route: Arc<Route>,
     hosts: Vec<(HostPattern, u16)>,
@@ -119,6 +120,7 @@ impl Credential {
             injection: injection?,
             placeholder_env: spec.placeholder_env.clone(),
             disabled: spec.disabled,
+            in_tools: spec.in_tools,
             cleartext: spec.cleartext,
             route,
             hosts: Some(hosts).filter(|read| !read.is_empty() && read.len() == spec.hosts.len())?,
@@ -134,6 +136,7 @@ impl Credential {
             injection: Injection::Bearer,
             placeholder_env: None,
             disabled: true,
+            in_tools: false,
             cleartext: false,
             route: Arc::default(),
             hosts: Vec::new(),
@@ -195,7 +198,7 @@ fn read_source(source: Option<&SecretSource>) -> Result<SecretSource, Flaw> {
                 "give the name that `postern secret list` shows",
             ));
         }
-        SecretSource::Store(_) | SecretSource::File(_) => {}
+        SecretSource::Store(_) | SecretSource::File(_) | SecretSource::Kubernetes { .. } => {}
     }
     Ok(source.clone())
 }

@@ -5,6 +5,7 @@
 
 mod compile;
 mod credential;
+pub mod effects;
 mod hosts;
 mod parameters;
 mod path;

@@ -2,13 +2,14 @@
 
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures_util::future::BoxFuture;
 use tokio::{
+    io::AsyncWriteExt,
     net::{TcpListener, TcpStream},
     time::timeout,
 };
@@ -32,6 +33,8 @@ use crate::{
 
 /// What `$POSTERN_PROXY` names.
 pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(POSTERN_ADDRESS), 3128);
+pub const GATE_ADDRESS: SocketAddr =
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::from_bits(postern_common::GATE_ADDRESS)), 1);
 /// For the first byte, and then again for the handshake. Browsers open connections ahead of need.
 const OPENING_DEADLINE: Duration = Duration::from_secs(60);
 /// A connection that will be refused gets this long to say something that can be answered.
@@ -70,6 +73,11 @@ fn identify(gateway: &Arc<Gateway>, stream: TcpStream) {
         let stub = gateway.stub.clone();
         end.allow();
         gateway.tasks.spawn(async move { stub.serve_tcp(socket).await });
+    } else if destination == GATE_ADDRESS {
+        let (answer, mut socket) = (gateway.gate.load_full().unwrap_or_default(), socket);
+        gateway
+            .tasks
+            .spawn(async move { socket.write_all(answer.as_bytes()).await.and(socket.shutdown().await) });
     } else if destination == PROXY_ADDRESS && crowded.is_none() {
         let client = Client::new(gateway.clone(), Binding::Proxy, false, end);
         gateway.tasks.spawn(serve::http1(Arc::new(client), Box::new(socket)));

@@ -11,7 +11,10 @@ use bytes::Bytes;
 use futures_util::future::AbortHandle;
 use parking_lot::Mutex;
 
-use super::gateway::{Gateway, Mandate, Refused};
+use super::{
+    gateway::{Gateway, Refused},
+    mandate::Mandate,
+};
 use crate::{
     address,
     audit::{Kind, Record, Recorded},

@@ -3,26 +3,23 @@
 use std::{sync::Arc, time::Instant};
 
 use http::{
-    Method, Request, Response, StatusCode, Uri, Version,
-    header::{EXPECT, SEC_WEBSOCKET_EXTENSIONS},
-    request::Parts,
+    Method, Request, Response, StatusCode, Uri, Version, header::SEC_WEBSOCKET_EXTENSIONS, request::Parts,
 };
 use http_body_util::Either;
-use hyper::{
-    body::{Body, Incoming},
-    ext::ReasonPhrase,
-    upgrade::OnUpgrade,
-};
+use hyper::{body::Incoming, ext::ReasonPhrase, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 
 use super::{
     accept, admit,
     exchange::Exchange,
-    gateway::{Mandate, Refused},
-    headers, relay,
+    gateway::Refused,
+    headers,
+    mandate::Mandate,
+    relay,
     reply::{self, Reply},
     request_body::{RequestBody, Upload},
     response_body::ResponseBody,
+    send::send,
     serve::{Binding, Client},
     wire::Turn,
 };
@@ -31,7 +28,7 @@ use crate::{
     audit::{Kind, Record},
     policy::{Denial, Permit, Target},
     refusal::Refusal,
-    upstream::{Connection, Failure, SendError, Speak},
+    upstream::{Failure, Speak},
 };
 
 /// `turn` is for HTTP/1 only.
@@ -173,56 +170,4 @@ async fn forward(
     headers::contain_inbound(&mut head.headers, exchange);
     exchange.answered(head.status.as_u16(), added + arrived.elapsed());
     Ok(Response::from_parts(head, Either::Left(body)))
-}
-
-async fn send(
-    exchange: &Arc<Exchange>,
-    head: Parts,
-    mut body: RequestBody,
-    speak: Speak,
-) -> Result<(Response<Incoming>, Connection<RequestBody>), Failure> {
-    let (pool, permit) = (&exchange.mandate.pool, &exchange.permit);
-    if let Some(mut connection) = pool.reuse(permit, speak) {
-        // An origin may close a kept connection at any moment. What it cannot have acted on goes again.
-        let (empty, idempotent) = (body.is_end_stream(), head.method.is_idempotent());
-        body = match attempt(exchange, &mut connection, head.clone(), body).await? {
-            Ok(response) => return Ok((response, connection)),
-            Err(SendError { unsent: Some(body), .. }) => body,
-            Err(SendError { error, .. }) if empty && idempotent && !error.is_parse() => {
-                RequestBody::empty(exchange.clone())
-            }
-            Err(SendError { error, .. }) => return Err(Failure::because(Refusal::OriginFailed, error)),
-        };
-    }
-    let mut connection = Box::pin(pool.connect(permit, speak)).await?;
-    match attempt(exchange, &mut connection, head, body).await? {
-        Ok(response) => Ok((response, connection)),
-        Err(SendError { error, .. }) => Err(Failure::because(Refusal::OriginFailed, error)),
-    }
-}
-
-async fn attempt(
-    exchange: &Exchange,
-    connection: &mut Connection<RequestBody>,
-    mut head: Parts,
-    mut body: RequestBody,
-) -> Result<Result<Response<Incoming>, SendError<RequestBody>>, Refusal> {
-    exchange.dialled(connection.address());
-    if let Some(key) = exchange.mandate.keyring.key_for(&exchange.permit)? {
-        key.inject(&exchange.permit, &mut head)?;
-    }
-    if connection.is_http2() {
-        // hyper does not report HTTP/2's interim responses, so the client is told to go on at once.
-        head.headers.remove(EXPECT);
-    }
-    let head = body.await_continue(head);
-
-    let mut sending = std::pin::pin!(connection.send(head, body));
-    loop {
-        match tokio::time::timeout_at(exchange.answer_deadline().into(), &mut sending).await {
-            Ok(result) => return Ok(result),
-            Err(_) if exchange.answer_deadline() <= Instant::now() => return Err(Refusal::OriginTimeout),
-            Err(_) => {}
-        }
-    }
 }

@@ -1,7 +1,6 @@
 //! Everything that one run's connections share.
 
 use std::{
-    borrow::Cow,
     collections::HashMap,
     sync::{
         Arc, Weak,
@@ -10,70 +9,25 @@ use std::{
     time::Instant,
 };
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 
-use super::{ca::RunCa, exchange::Exchange, request_body::RequestBody};
+use super::{ca::RunCa, exchange::Exchange, mandate::Mandate};
 use crate::{
-    address::Authority,
     audit::{AuditLog, Kind, Ledger, Record},
-    credentials::Keyring,
     dns::Stub,
     limits::{Direction, Limits, RateLimiter},
-    policy::{Permit, Scope},
+    policy::Permit,
     refusal::Refusal,
     tasks::Tasks,
-    upstream::{Dialler, Pool},
 };
-
-/// A scope with the secrets and connections that belong to it. They are replaced together, so that no
-/// request is judged by one policy and sent with another's secret or over another's connection.
-pub struct Mandate {
-    pub scope: Arc<Scope>,
-    pub keyring: Keyring,
-    pub(super) pool: Pool<RequestBody>,
-}
-
-impl Mandate {
-    pub fn new(scope: Arc<Scope>, keyring: Keyring, dialler: Arc<Dialler>, tasks: Tasks) -> Self {
-        Self { scope, keyring, pool: Pool::new(dialler, tasks) }
-    }
-
-    pub(super) fn limits(&self) -> &Limits {
-        &self.scope.policy.limits
-    }
-
-    pub(super) fn loggable_path<'a>(
-        &self,
-        authority: Option<&Authority>,
-        path: &'a str,
-    ) -> Option<Cow<'a, str>> {
-        let path = self.scope.loggable_path(authority, path)?;
-        let masked = self.keyring.needles().mask(path.as_bytes());
-        Some(Record::bounded(
-            masked.map_or(path, |(bytes, _)| String::from_utf8_lossy(&bytes).into_owned().into()),
-        ))
-    }
-
-    fn describe<'a>(&self, permit: &'a Permit) -> Record<'a> {
-        let (service, request) = (permit.service(), permit.request());
-        let credential = service.credential.as_ref();
-        Record {
-            rule: permit.rule().map(Into::into),
-            method: request.map(|(method, _)| Record::bounded(method.as_str().into())),
-            path: request.and_then(|(_, target)| self.loggable_path(Some(permit.authority()), target.path())),
-            protocol: request.is_none().then_some("tunnel".into()),
-            auth: Some(credential.map_or("none", |it| it.injection.kind()).into()),
-            credential: credential.map(|it| it.name.clone()),
-            ..Record::new(Kind::Request).of(service).to(permit.authority())
-        }
-    }
-}
 
 pub struct Gateway {
     pub stub: Arc<Stub>,
     pub ca: RunCa,
     pub tasks: Tasks,
+    /// What a pod's gate is told, once the pod may start.
+    pub gate: ArcSwapOption<String>,
     pub(super) audit: Arc<AuditLog>,
     pub(super) ledger: Arc<Ledger>,
     pub(super) mandate: ArcSwap<Mandate>,
@@ -95,6 +49,7 @@ impl Gateway {
             stub: Arc::new(stub),
             ca,
             tasks,
+            gate: ArcSwapOption::empty(),
             ledger,
             mandate: ArcSwap::from_pointee(mandate),
             connections: AtomicUsize::new(0),

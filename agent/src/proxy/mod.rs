@@ -3,7 +3,7 @@
 //! 1. identify: [`accept`] serves only what the run's own lock steered
 //! 2. admit: [`hello`] and [`serve`] end TLS, and [`admit`] parses once
 //! 3. decide, and 4. record: [`forward`], through [`gateway`]
-//! 5. dial, and 6. inject: [`forward`], which needs a recorded permit for both
+//! 5. dial, and 6. inject: [`send`], which needs a recorded permit for both
 //! 7. contain: [`request_body`], [`response_body`] and [`relay`], counted by an [`exchange`]
 
 mod accept;
@@ -15,14 +15,17 @@ mod framing;
 mod gateway;
 mod headers;
 mod hello;
+mod mandate;
 mod relay;
 mod reply;
 mod request_body;
 mod response_body;
+mod send;
 mod serve;
 mod socket;
 mod wire;
 
-pub use accept::{PROXY_ADDRESS, listen};
+pub use accept::{GATE_ADDRESS, PROXY_ADDRESS, listen};
 pub use ca::RunCa;
-pub use gateway::{Gateway, Mandate};
+pub use gateway::Gateway;
+pub use mandate::Mandate;

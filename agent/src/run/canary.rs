@@ -32,15 +32,7 @@ pub fn run(node: &Arc<Node>) -> Result<Vec<Finding>> {
 
     let (id, pid): (Name, _) = ("canary".parse()?, sandbox.pid());
     let workload = Workload::vet(Workload::cgroup_of(pid, &node.hierarchy)?, pid, &node.hierarchy)?;
-    let enrolment = Enrolment {
-        id,
-        workspace: Name::default_workspace(),
-        operator: None,
-        workload,
-        scope,
-        labels: BTreeMap::new(),
-        fingerprint: String::new(),
-    };
+    let enrolment = Enrolment::new(id, workload, scope);
     let recorder = Recorder { observer: Arc::new(Unwatched), ..node.recorder() };
     let run = node.enrol(
         enrolment,

@@ -3,7 +3,6 @@
 use std::{
     collections::BTreeMap,
     fs,
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
     time::SystemTime,
@@ -15,13 +14,14 @@ use serde_json::json;
 use super::{
     life::Run,
     node::{Keeping, Node},
-    state::{Ending, Netns, RunState, StateDir, VERSION},
+    state::{Ending, Netns, Pod, RunState, StateDir, VERSION},
     vet::Workload,
 };
 use crate::{
     audit::{AuditLog, Ledger, LogName, Recorder},
     credentials::MasterKeys,
     files,
+    lock::Cgroup,
     policy::Scope,
     proxy::RunCa,
     text::Name,
@@ -35,6 +35,15 @@ pub struct Enrolment {
     pub scope: Scope,
     pub labels: BTreeMap<String, String>,
     pub fingerprint: String,
+    pub pod: Option<Pod>,
+}
+
+impl Enrolment {
+    /// In the default workspace, and on no operator's word.
+    pub fn new(id: Name, workload: Workload, scope: Scope) -> Self {
+        let (workspace, labels, fingerprint) = (Name::default_workspace(), BTreeMap::new(), String::new());
+        Self { id, workspace, operator: None, workload, scope, labels, fingerprint, pod: None }
+    }
 }
 
 /// Where a run is recorded and kept.
@@ -62,15 +71,16 @@ impl Node {
         enrolled
     }
 
-    fn enrol_in(self: &Arc<Self>, enrolment: Enrolment, home: Home) -> Result<Arc<Run>> {
-        let Enrolment { id, workspace, operator, workload, scope, labels, fingerprint } = enrolment;
+    fn enrol_in(self: &Arc<Self>, enrolment: Enrolment, mut home: Home) -> Result<Arc<Run>> {
+        let Enrolment { id, workspace, operator, workload, scope, labels, fingerprint, pod } = enrolment;
+        home.recorder.stamp = pod.as_ref().map(Pod::stamp).unwrap_or_default();
         let ca = RunCa::generate()?;
         let mut state = RunState {
             version: VERSION,
             created: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
             boot: self.boot.clone(),
             cgroup: workload.cgroup.clone(),
-            netns: Netns { inode: workload.netns.metadata()?.ino(), cookie: 0 },
+            netns: Netns::default(),
             search_domains: workload.search_domains.clone(),
             policy: scope.policy.spec.clone(),
             parameters: scope.parameters.clone(),
@@ -83,6 +93,7 @@ impl Node {
             operator,
             fingerprint,
             labels,
+            pod,
         };
         let about = json!({
             "postern": env!("CARGO_PKG_VERSION"),
@@ -130,22 +141,48 @@ impl Node {
     }
 
     fn restore_one(self: &Arc<Self>, folder: &Path) -> Result<()> {
-        let Some(mut state) = RunState::read(folder)?.filter(|state| !state.released) else { return Ok(()) };
-        let home = Home { folder: folder.into(), recorder: self.recorder(), keeping: Keeping::Durable };
-        let audit = AuditLog::resume(
-            &StateDir::log_in(folder),
-            LogName::new(&state.workspace, &state.id),
-            home.recorder.clone(),
-        )?;
-        let ledger = Ledger::resume(&StateDir::ledger_in(folder))?;
+        let Some(state) = RunState::read(folder)?.filter(|state| !state.released) else { return Ok(()) };
+        // After a reboot its cgroup id may be another run's, so the lock is not touched.
+        match (state.boot == self.boot, &state.pod) {
+            (true, _) => self.adopt(self.resume(state)?).tend(self, true),
+            (false, Some(_)) => self.dormant.lock().push(state),
+            (false, None) => self.resume(state)?.close_after_reboot()?,
+        }
+        Ok(())
+    }
+
+    fn resume(&self, mut state: RunState) -> Result<Run> {
+        let mut home = self.home(&state.workspace, &state.id, Keeping::Durable);
+        home.recorder.stamp = state.pod.as_ref().map(Pod::stamp).unwrap_or_default();
+        let name = LogName::new(&state.workspace, &state.id);
+        let audit = AuditLog::resume(&StateDir::log_in(&home.folder), name, home.recorder.clone())?;
+        let ledger = Ledger::resume(&StateDir::ledger_in(&home.folder))?;
         if audit.is_sealed() {
             state.ending.get_or_insert_with(|| Ending::now("revoked"));
         }
-        if state.boot != self.boot {
-            // Its cgroup id may by now be another run's, so the lock is not touched.
-            return Run::new(state, home, audit, ledger).close_after_reboot();
-        }
-        self.adopt(Run::new(state, home, audit, ledger)).tend(self, true);
-        Ok(())
+        Ok(Run::new(state, home, audit, ledger))
+    }
+
+    /// Goes on with a pod's run from before the machine restarted, if there is one.
+    pub fn wake(self: &Arc<Self>, id: &Name, cgroup: &Cgroup) -> Result<Option<Arc<Run>>> {
+        let Some(state) = self.dormant.lock().extract_if(.., |state| state.id == *id).next() else {
+            return Ok(None);
+        };
+        let state =
+            RunState { boot: self.boot.clone(), cgroup: cgroup.clone(), netns: Netns::default(), ..state };
+        let run = self.resume(state)?;
+        run.save(&mut run.life.lock())?;
+        self.lock.apply(cgroup, 0, Default::default())?;
+        Ok(Some(self.adopt(run)))
+    }
+
+    pub fn is_dormant(&self, id: &Name) -> bool {
+        self.dormant.lock().iter().any(|state| state.id == *id)
+    }
+
+    /// Ends those of such runs whose pod is no more.
+    pub fn close_dormant(&self, is_gone: impl Fn(&Name) -> bool) -> Result<()> {
+        let gone: Vec<RunState> = self.dormant.lock().extract_if(.., |state| is_gone(&state.id)).collect();
+        gone.into_iter().try_for_each(|state| self.resume(state)?.close_after_reboot())
     }
 }

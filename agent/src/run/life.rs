@@ -1,30 +1,25 @@
 //! One run, from its doors opening to its lock being lifted. Every method may block.
 
-use std::{
-    fs::{self, File},
-    os::{fd::AsFd, unix::fs::MetadataExt},
-    sync::Arc,
-    time::SystemTime,
-};
+use std::{fs, sync::Arc, time::SystemTime};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{
     enrol::Home,
     node::{Keeping, Node},
-    state::{Ending, Netns, RunState},
-    vet::{self, Workload},
+    state::{Ending, Pod, RunState},
+    vet::Workload,
 };
 use crate::{
     audit::{AuditLog, Kind, Ledger, Record},
     credentials::{Keyring, MasterKeys},
     dns::{Names, Stub},
     document::Findings,
-    lock::{Cgroup, Doors, Ports},
+    lock::{Cgroup, Ports},
     policy::{Context, Policy, Scope},
-    proxy::{self, Gateway, Mandate, RunCa},
+    proxy::{Gateway, Mandate, RunCa},
     refusal::Refusal,
     tasks::Tasks,
     text::Name,
@@ -37,22 +32,24 @@ pub struct Run {
     pub audit: Arc<AuditLog>,
     pub ledger: Arc<Ledger>,
     pub(super) home: Home,
-    life: Mutex<Life>,
+    pub(super) life: Mutex<Life>,
 }
 
-struct Life {
-    state: RunState,
-    unsaved: bool,
+pub(super) struct Life {
+    pub state: RunState,
+    pub unsaved: bool,
     /// From when the run is served until it ends.
-    gateway: Option<Arc<Gateway>>,
+    pub gateway: Option<Arc<Gateway>>,
     /// The tasks that hold the listeners, and where those are.
-    doors: Option<(Tasks, Ports)>,
-    expiry: Option<Tasks>,
+    pub doors: Option<(Tasks, Ports)>,
+    pub expiry: Option<Tasks>,
     /// Why a run that has not ended has no way out.
-    problem: Option<String>,
-    lock_holds: bool,
+    pub problem: Option<String>,
+    pub lock_holds: bool,
     /// This process has let go of it, for the next to take over.
-    suspended: bool,
+    pub suspended: bool,
+    /// The inbound ports that the lock was last told of.
+    pub openings: Option<Vec<(u16, ipnet::IpNet)>>,
 }
 
 /// A run as it is now.
@@ -60,6 +57,7 @@ pub struct Standing {
     pub ending: Option<Ending>,
     pub problem: Option<String>,
     pub lock_holds: bool,
+    pub has_doors: bool,
     pub gateway: Option<Arc<Gateway>>,
 }
 
@@ -75,6 +73,7 @@ impl Run {
             problem: None,
             lock_holds: true,
             suspended: false,
+            openings: None,
         };
         Self {
             id,
@@ -91,17 +90,22 @@ impl Run {
         self.life.lock().state.clone()
     }
 
+    pub fn pod(&self) -> Option<Pod> {
+        self.life.lock().state.pod.clone()
+    }
+
     pub fn standing(&self) -> Standing {
-        let Life { state, problem, lock_holds, gateway, .. } = &*self.life.lock();
+        let Life { state, problem, lock_holds, gateway, doors, .. } = &*self.life.lock();
         Standing {
             ending: state.ending.clone(),
             problem: problem.clone(),
             lock_holds: *lock_holds,
+            has_doors: doors.is_some(),
             gateway: gateway.clone(),
         }
     }
 
-    fn save(&self, life: &mut Life) -> Result<()> {
+    pub(super) fn save(&self, life: &mut Life) -> Result<()> {
         let saved =
             if self.home.keeping == Keeping::Durable { life.state.save(&self.home.folder) } else { Ok(()) };
         life.unsaved = saved.is_err();
@@ -117,10 +121,20 @@ impl Run {
     ) -> Result<()> {
         let life = &mut *self.life.lock();
         self.serve(life, node, scope, ca)?;
-        self.open_doors(life, node, &workload.netns, None)
+        match &workload.netns {
+            Some(netns) => self.open_doors(life, node, netns, None)?,
+            None => self.save(life).and_then(|()| node.lock.apply(&self.cgroup, 0, Ports::default()))?,
+        }
+        self.set_inbound(life, node)
     }
 
-    fn serve(self: &Arc<Self>, life: &mut Life, node: &Arc<Node>, scope: Scope, ca: RunCa) -> Result<()> {
+    pub(super) fn serve(
+        self: &Arc<Self>,
+        life: &mut Life,
+        node: &Arc<Node>,
+        scope: Scope,
+        ca: RunCa,
+    ) -> Result<()> {
         let (scope, tasks) = (Arc::new(scope), Tasks::new(node.runtime.clone()));
         let durable = self.home.keeping == Keeping::Durable;
         let stub = Stub {
@@ -136,42 +150,11 @@ impl Run {
         Ok(())
     }
 
-    /// With `cookie`, only if it is that same namespace.
-    fn open_doors(&self, life: &mut Life, node: &Node, netns: &File, cookie: Option<u64>) -> Result<()> {
-        let gateway = life.gateway.clone().context("the run is not being served")?;
-        let Doors { netns_cookie, ports, tcp, dns } = Doors::open(netns.as_fd())?;
-        ensure!(cookie.is_none_or(|cookie| cookie == netns_cookie), "the network namespace is a new one");
-        let opened = Netns { inode: netns.metadata()?.ino(), cookie: netns_cookie };
-        // First, so that no lock is ever without the state from which to restore it.
-        if std::mem::replace(&mut life.state.netns, opened) != opened {
-            self.save(life)?;
-        }
-        node.lock.apply(&self.cgroup, netns_cookie, ports)?;
-
-        let (tasks, _entered) = (Tasks::new(node.runtime.clone()), node.runtime.enter());
-        life.doors = Some((tasks.clone(), ports));
-        for listener in tcp {
-            tasks.spawn(proxy::listen(gateway.clone(), tokio::net::TcpListener::from_std(listener)?));
-        }
-        for socket in dns {
-            tasks.spawn(gateway.stub.clone().serve_udp(tokio::net::UdpSocket::from_std(socket)?));
-        }
-        Ok(())
-    }
-
-    fn close_doors(&self, life: &mut Life, node: &Node) {
-        if let Some((tasks, _)) = life.doors.take() {
-            // It fails only once the cgroup is gone.
-            let _ = node.lock.steer(self.cgroup.id, life.state.netns.cookie, Ports::default());
-            tasks.close();
-        }
-    }
-
     pub fn expires_at(state: &RunState, gateway: &Gateway) -> Option<SystemTime> {
         gateway.mandate().scope.policy.limits.ttl.map(|ttl| state.created_at() + ttl)
     }
 
-    fn set_expiry(self: &Arc<Self>, life: &mut Life, node: &Arc<Node>) {
+    pub(super) fn set_expiry(self: &Arc<Self>, life: &mut Life, node: &Arc<Node>) {
         life.expiry.take().iter().for_each(Tasks::close);
         let Some(deadline) = life.gateway.as_ref().and_then(|gateway| Self::expires_at(&life.state, gateway))
         else {
@@ -184,7 +167,7 @@ impl Run {
         });
     }
 
-    fn expire_if_due(&self, life: &mut Life, node: &Node) {
+    pub(super) fn expire_if_due(&self, life: &mut Life, node: &Node) {
         let deadline = life.gateway.as_ref().and_then(|gateway| Self::expires_at(&life.state, gateway));
         if deadline.is_some_and(|deadline| deadline <= SystemTime::now()) {
             self.end_in(life, node, Ending::now("expired"));
@@ -192,17 +175,23 @@ impl Run {
     }
 
     /// The stored policy under today's configuration and shared credentials.
-    fn current_scope(&self, state: &RunState, node: &Node) -> Result<Scope> {
+    pub(super) fn current_scope(&self, state: &RunState, node: &Node) -> Result<Scope> {
         let shared = node.catalog.named_by(&self.workspace, &state.policy);
+        let config = node.config();
+        let operator = config
+            .operators
+            .iter()
+            .find(|it| Some(&it.name) == state.operator.as_ref() && it.workspace == state.workspace);
         // The dialler applies the node's word on addresses, which may have changed since.
-        let context = Context { ceiling: node.config().limits, shared, live: true, ..Context::default() };
+        let context =
+            Context { addresses: Default::default(), live: true, ..config.context_for(operator, shared) };
         Ok(Scope::new(
             Policy::compile(state.policy.clone(), &context, Findings::default())?,
             state.parameters.clone(),
         )?)
     }
 
-    fn mandate(&self, gateway: &Gateway, node: &Node, scope: Arc<Scope>) -> Result<Mandate> {
+    pub(super) fn mandate(&self, gateway: &Gateway, node: &Node, scope: Arc<Scope>) -> Result<Mandate> {
         let keyring = Keyring::load(
             &scope.policy.credentials,
             &node.store,
@@ -213,19 +202,26 @@ impl Run {
     }
 
     /// Cuts the streams that `scope` does not allow.
-    pub fn replace_policy(self: &Arc<Self>, node: &Arc<Node>, scope: Scope, operator: &Name) -> Result<()> {
+    pub fn replace_policy(
+        self: &Arc<Self>,
+        node: &Arc<Node>,
+        scope: Scope,
+        operator: Option<&Name>,
+    ) -> Result<()> {
         let life = &mut *self.life.lock();
         let gateway = life.gateway.clone().context("the run is not being served")?;
-        let spec = scope.policy.spec.clone();
+        let (spec, parameters) = (scope.policy.spec.clone(), scope.parameters.clone());
         let mandate = self.mandate(&gateway, node, scope.into())?;
         let about = Some(serde_json::json!({"policySha256": spec.digest()}));
-        let earlier = std::mem::replace(&mut life.state.policy, spec);
-        self.save(life).inspect_err(|_| life.state.policy = earlier)?;
-        let (operator, action) = (Some(operator.clone()), Some("replace policy".into()));
+        (life.state.policy, life.state.parameters) = (spec, parameters);
+        // It applies even if it cannot be saved yet, as it may be what takes a right away.
+        let saved = self.save(life);
+        let (operator, action) = (operator.cloned(), Some("replace policy".into()));
         self.audit.record(&Record { operator, action, about, ..Record::new(Kind::Operator) });
         gateway.replace(mandate);
         self.set_expiry(life, node);
-        Ok(())
+        self.set_inbound(life, node)?;
+        saved.context("the policy is in force, but a restart would undo it until it can be saved")
     }
 
     /// Takes up changed secrets, shared credentials and configuration.
@@ -245,13 +241,13 @@ impl Run {
         self.set_expiry(life, node);
     }
 
-    fn stop_serving(&self, life: &mut Life, node: &Node, reason: Refusal) {
+    pub(super) fn stop_serving(&self, life: &mut Life, node: &Node, reason: Refusal) {
         life.gateway.take().iter().for_each(|gateway| gateway.close(reason));
         self.close_doors(life, node);
         life.expiry.take().iter().for_each(Tasks::close);
     }
 
-    fn note_problem(&self, life: &mut Life, outcome: Result<()>) {
+    pub(super) fn note_problem(&self, life: &mut Life, outcome: Result<()>) {
         let problem = outcome.err().map(|error| format!("{error:#}"));
         if let Some(new) = problem.as_ref().filter(|_| problem != life.problem) {
             tracing::warn!(run = %self.id, workspace = %self.workspace, "locked, with no way out: {new}");
@@ -264,12 +260,15 @@ impl Run {
         self.end_in(&mut self.life.lock(), node, ending);
     }
 
-    fn end_in(&self, life: &mut Life, node: &Node, ending: Ending) {
+    pub(super) fn end_in(&self, life: &mut Life, node: &Node, ending: Ending) {
         self.stop_serving(life, node, Refusal::RunEnded);
+        if let Err(error) = self.set_inbound(life, node) {
+            tracing::error!(run = %self.id, "{error:#}");
+        }
         self.record_ending(life, ending);
     }
 
-    fn record_ending(&self, life: &mut Life, ending: Ending) {
+    pub(super) fn record_ending(&self, life: &mut Life, ending: Ending) {
         if life.state.ending.is_some() {
             return;
         }
@@ -331,101 +330,5 @@ impl Run {
         let Ok(resealed) = keys.reseal(&life.state.ca_key_purpose(), sealed) else { return Ok(false) };
         life.state.ca_key = Some(resealed);
         self.save(life).map(|()| true)
-    }
-
-    /// Brings a daemon's run into line with the kernel and the disk. `thorough` adds the costlier checks.
-    pub(super) fn tend(self: &Arc<Self>, node: &Arc<Node>, thorough: bool) {
-        let gone = self.cgroup.is_gone();
-        let mut life = self.life.lock();
-        if life.suspended {
-            return;
-        }
-        self.expire_if_due(&mut life, node);
-        if thorough && !gone {
-            self.mend_lock(&mut life, node);
-        }
-        if life.unsaved {
-            let _ = self.save(&mut life);
-        }
-        if life.state.ending.is_none() && !gone {
-            let outcome =
-                self.keep_served(&mut life, node, thorough).and_then(|()| self.follow_netns(&mut life, node));
-            return self.note_problem(&mut life, outcome);
-        }
-        drop(life);
-        self.finish(node, Ending::now("removed"));
-        if gone && self.audit.is_sealed() {
-            self.release(node);
-        }
-    }
-
-    /// Lifts the lock, whose cgroup is gone.
-    pub(super) fn release(&self, node: &Node) {
-        let life = &mut *self.life.lock();
-        life.state.released = true;
-        match node.lock.release(self.cgroup.id).map_err(Into::into).and_then(|()| self.save(life)) {
-            Ok(()) => drop(node.runs.lock().remove(&self.cgroup.id)),
-            Err(error) => tracing::error!(run = %self.id, "cannot release the run: {error:#}"),
-        }
-    }
-
-    fn mend_lock(&self, life: &mut Life, node: &Node) {
-        let intact = node.lock.holds(self.cgroup.id);
-        // Without doors, the programs may still be an earlier Postern's, and steer to its ports.
-        if intact && life.doors.is_some() {
-            return;
-        }
-        let ports = life.doors.as_ref().map(|(_, ports)| *ports).unwrap_or_default();
-        let applied = node.lock.apply(&self.cgroup, life.state.netns.cookie, ports);
-        life.lock_holds = applied.is_ok() || self.cgroup.is_gone();
-        if !intact && !self.cgroup.is_gone() {
-            let detail = applied
-                .map_or_else(|error| format!("cannot be put back: {error:#}"), |()| "was put back".into());
-            tracing::error!(run = %self.id, "part of the lock had been removed, and {detail}");
-            self.audit.record(&Record { detail: Some(detail.into()), ..Record::new(Kind::Lock) });
-        }
-    }
-
-    fn keep_served(self: &Arc<Self>, life: &mut Life, node: &Arc<Node>, reread_secrets: bool) -> Result<()> {
-        if let Some(gateway) = &life.gateway {
-            let current = gateway.mandate();
-            let fresh =
-                reread_secrets.then(|| self.mandate(gateway, node, current.scope.clone())).transpose()?;
-            fresh
-                .filter(|it| !it.keyring.holds_the_same(&current.keyring))
-                .into_iter()
-                .for_each(|it| gateway.replace(it));
-            return Ok(());
-        }
-        let sealed = life.state.ca_key.as_ref().context("its CA has no key")?;
-        let key = MasterKeys::read(node.store.master_key_file())?.open(&life.state.ca_key_purpose(), sealed);
-        let ca = RunCa::restore(
-            &key.context("its CA's key cannot be decrypted")?,
-            life.state.ca_certificate.clone(),
-        )?;
-        self.serve(life, node, self.current_scope(&life.state, node)?, ca)?;
-        self.expire_if_due(life, node);
-        Ok(())
-    }
-
-    /// Keeps the doors in the namespace that the workload is in, which a restart may have made anew.
-    fn follow_netns(&self, life: &mut Life, node: &Node) -> Result<()> {
-        let (threads, known) = (self.cgroup.threads()?, life.state.netns);
-        let stayed = threads.iter().find(|thread| vet::netns_inode(thread) == Some(known.inode));
-        if life.gateway.is_none() || stayed.is_some() && life.doors.is_some() {
-            return Ok(());
-        }
-        if let Some(thread) = stayed
-            && self.open_doors(life, node, &vet::netns_of(thread)?, Some(known.cookie)).is_ok()
-        {
-            return Ok(());
-        }
-        // An empty cgroup may be between restarts.
-        let Some(thread) = threads.iter().find(|thread| vet::netns_inode(thread).is_some()) else {
-            return Ok(());
-        };
-        self.close_doors(life, node);
-        let workload = Workload::vet(self.cgroup.clone(), *thread, &node.hierarchy)?;
-        self.open_doors(life, node, &workload.netns, None)
     }
 }

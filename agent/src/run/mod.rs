@@ -2,11 +2,13 @@
 
 pub mod canary;
 mod catalog;
+mod doors;
 mod draft;
 mod enrol;
 mod life;
 mod node;
 mod state;
+mod tend;
 pub mod trust;
 mod upkeep;
 mod vet;
@@ -16,5 +18,5 @@ pub use draft::{Draft, UnreadablePolicy, inline_files, read_document};
 pub use enrol::{Enrolment, Home};
 pub use life::{Run, Standing};
 pub use node::{Keeping, Node};
-pub use state::{Ending, RunState, StateDir};
-pub use vet::{Unfit, Workload};
+pub use state::{Ending, Pod, RunState, StateDir};
+pub use vet::{HARMLESS, Unfit, Workload};

@@ -13,7 +13,13 @@ use parking_lot::Mutex;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit};
 use tokio::runtime::Handle;
 
-use super::{catalog::Catalog, enrol::Home, life::Run, state::StateDir, upkeep};
+use super::{
+    catalog::Catalog,
+    enrol::Home,
+    life::Run,
+    state::{RunState, StateDir},
+    upkeep,
+};
 use crate::{
     audit::{Observer, Recorder, SigningKey},
     config::Config,
@@ -37,6 +43,10 @@ pub struct Node {
     pub state: StateDir,
     pub store: Store,
     pub catalog: Catalog,
+    /// Held by every change but an ending, which waits for nothing.
+    pub changes: Mutex<()>,
+    /// Pods' runs from before the machine restarted, which have no cgroup yet.
+    pub(super) dormant: Mutex<Vec<RunState>>,
     pub(super) boot: String,
     pub(super) runtime: Handle,
     pub(super) dialler: ArcSwap<Dialler>,
@@ -74,6 +84,8 @@ impl Node {
             store: Store::in_state_dir(folder, config.master_key_file.clone()),
             catalog: Catalog(folder.join("credentials")),
             boot: procfs::sys::kernel::random::boot_id().context("cannot tell which boot this is")?,
+            changes: Mutex::default(),
+            dormant: Mutex::default(),
             runtime,
             dialler: ArcSwap::from_pointee(dialler),
             events: Mutex::new(events),
@@ -104,6 +116,7 @@ impl Node {
             key: self.key.clone(),
             observer: self.observer.clone(),
             max_bytes: self.config().audit.max_bytes,
+            stamp: String::new(),
         }
     }
 

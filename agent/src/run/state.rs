@@ -74,6 +74,7 @@ pub struct RunState {
     /// Of the request that made it, to tell a repeat from a clash.
     pub fingerprint: String,
     pub labels: BTreeMap<String, String>,
+    pub pod: Option<Pod>,
     /// Cgroup ids and namespace cookies start afresh with each boot.
     pub boot: String,
     pub cgroup: Cgroup,
@@ -88,6 +89,33 @@ pub struct RunState {
     pub ending: Option<Ending>,
     /// Its cgroup is gone, its lock lifted and its log sealed.
     pub released: bool,
+}
+
+/// A pod as it was when first seen. A later change to its label or annotations has no effect.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: Name,
+    pub node: String,
+    pub policy: Option<String>,
+    pub parameters: Parameters,
+    /// Open to the node's own addresses.
+    pub probe_ports: Vec<u16>,
+}
+
+impl Pod {
+    /// For every line of its log.
+    pub(super) fn stamp(&self) -> String {
+        let fields = [
+            ("namespace", &*self.namespace),
+            ("pod", &self.name),
+            ("uid", self.uid.as_str()),
+            ("node", &self.node),
+        ];
+        fields.map(|(name, value)| format!(",\"{name}\":{}", serde_json::Value::from(value))).concat()
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,7 +6,6 @@ use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::node::Node;
 use crate::{
-    policy::Policy,
     proxy::{Gateway, PROXY_ADDRESS},
     text,
     upstream::public_roots,
@@ -45,10 +44,16 @@ pub fn provide(
 ) -> (BTreeMap<String, Vec<u8>>, BTreeMap<String, String>) {
     let dialler = node.dialler.load();
     let extra = dialler.settings.extra_roots.iter().map(AsRef::as_ref);
-    (files(gateway.ca.certificate(), extra), environment(folder, &gateway.mandate().scope.policy))
+    (
+        files(gateway.ca.certificate(), extra),
+        environment(
+            folder,
+            gateway.mandate().scope.policy.credentials.iter().filter_map(|it| it.placeholder_env.as_deref()),
+        ),
+    )
 }
 
-fn files<'a>(ca: &'a [u8], extra: impl Iterator<Item = &'a [u8]>) -> BTreeMap<String, Vec<u8>> {
+pub fn files<'a>(ca: &'a [u8], extra: impl Iterator<Item = &'a [u8]>) -> BTreeMap<String, Vec<u8>> {
     let roots: Vec<&[u8]> = public_roots().iter().map(AsRef::as_ref).chain(extra).chain([ca]).collect();
     let pem = |der: &&[u8]| text::pem("CERTIFICATE", der).into_bytes();
     BTreeMap::from([
@@ -58,10 +63,12 @@ fn files<'a>(ca: &'a [u8], extra: impl Iterator<Item = &'a [u8]>) -> BTreeMap<St
     ])
 }
 
-fn environment(folder: &Path, policy: &Policy) -> BTreeMap<String, String> {
+pub fn environment<'a>(
+    folder: &Path,
+    placeholders: impl Iterator<Item = &'a str>,
+) -> BTreeMap<String, String> {
     let file = |name| folder.join(name).display().to_string();
-    let placeholders =
-        policy.credentials.iter().filter_map(|credential| credential.placeholder_env.as_deref());
+
     let placeholders = placeholders.map(|name| (name, PLACEHOLDER.to_owned()));
     let others = [
         ("JAVA_TOOL_OPTIONS", format!("-Djavax.net.ssl.trustStore={}", file(TRUSTSTORE))),

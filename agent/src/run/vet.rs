@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// None of these reaches the network, or lets a process out of its namespaces.
-const HARMLESS: CapabilitySet = CapabilitySet::AUDIT_WRITE
+pub const HARMLESS: CapabilitySet = CapabilitySet::AUDIT_WRITE
     .union(FILE_POWER)
     .union(CapabilitySet::FSETID)
     .union(CapabilitySet::IPC_LOCK)
@@ -76,7 +76,8 @@ fn opaque(error: impl std::fmt::Display) -> Unfit {
 /// A cgroup and a network namespace that the lock can hold.
 pub struct Workload {
     pub cgroup: Cgroup,
-    pub(super) netns: File,
+    /// `None` for a pod, which is locked as soon as it has a cgroup.
+    pub(super) netns: Option<File>,
     pub(super) search_domains: Vec<String>,
 }
 
@@ -88,7 +89,16 @@ pub(super) fn netns_inode(thread: impl std::fmt::Display) -> Option<u64> {
     fs::metadata(format!("/proc/{thread}/ns/net")).ok().map(|it| it.ino())
 }
 
+pub(super) fn is_host_netns(inode: u64) -> bool {
+    [netns_inode("thread-self"), netns_inode(1)].contains(&Some(inode))
+}
+
 impl Workload {
+    /// A pod is judged by its spec, as its cgroup also holds the runtime's own processes.
+    pub fn of_pod(cgroup: Cgroup, search_domains: Vec<String>) -> Self {
+        Self { cgroup, netns: None, search_domains }
+    }
+
     pub fn cgroup_of(pid: i32, hierarchy: &Hierarchy) -> Result<Cgroup, Unfit> {
         let process = Process::new(pid).map_err(|_| Unfit::NoProcess(pid))?;
         Cgroup::at(hierarchy.folder_of(&process).map_err(opaque)?).map_err(opaque)
@@ -113,7 +123,7 @@ impl Workload {
         let threads: Vec<Process> =
             threads.into_iter().filter_map(|thread| Process::new(thread).ok()).collect();
         threads.iter().try_for_each(check_program)?;
-        if [netns_inode("thread-self"), netns_inode(1)].contains(&Some(inode)) {
+        if is_host_netns(inode) {
             return Err(Unfit::HostNetwork);
         }
         for thread in waiting_runc(&threads).map_or(&threads[..], std::slice::from_ref) {
@@ -122,7 +132,7 @@ impl Workload {
                 verdict => verdict?,
             }
         }
-        Ok(Self { cgroup, netns, search_domains: search_domains(pid).unwrap_or_default() })
+        Ok(Self { cgroup, netns: Some(netns), search_domains: search_domains(pid).unwrap_or_default() })
     }
 }
 

@@ -45,6 +45,13 @@ impl World {
         for (kind, path, options) in [("bpf", "/sys/fs/bpf", "mode=700"), ("tmpfs", "/run", "mode=755")] {
             mount(Some(kind), path, Some(kind), MsFlags::empty(), Some(options)).unwrap();
         }
+        let world = Self::in_place(binary);
+        world.sh("ip link set lo up");
+        world
+    }
+
+    /// For a caller that is already in a network namespace with no way out.
+    pub fn in_place(binary: &str) -> Self {
         let folder = tempfile::Builder::new().prefix("postern-test-").tempdir_in("/tmp").unwrap();
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
@@ -57,7 +64,6 @@ impl World {
         }
         world.write("origin-ca.pem", world.pki.pem());
         world.configure("");
-        world.sh("ip link set lo up");
         world
     }
 

@@ -97,7 +97,7 @@ pub fn remove(call: &Call, _: Nothing) -> Result<Nothing, Problem> {
 pub fn disable(call: &Call, _: Nothing) -> Result<Nothing, Problem> {
     let (catalog, workspace, name) = (&call.daemon.node.catalog, &call.operator.workspace, call.name()?);
     // Or it could write back a definition that an admin has just replaced.
-    let _turn = call.daemon.changes.lock();
+    let _turn = call.daemon.node.changes.lock();
     let stored = catalog.get(workspace, &name)?.ok_or_else(|| no_such_credential(&name))?;
     catalog.set(
         workspace,

@@ -235,7 +235,7 @@ impl Route {
         if self.effect == Effect::Read {
             return act();
         }
-        let _turn = (self.effect == Effect::Change).then(|| daemon.changes.lock());
+        let _turn = (self.effect == Effect::Change).then(|| daemon.node.changes.lock());
         let log = journal();
         let request = log.as_ref().and_then(|log| log.record(&record));
         if self.effect == Effect::Change && (request.is_none() || daemon.draining.load(Relaxed)) {

@@ -19,11 +19,11 @@ use super::{
 use crate::{
     audit::{Ledger, Lines},
     config::Permission,
-    daemon::{authorise, journal},
+    daemon::journal,
     files,
     limits::Direction,
     lock::Cgroup,
-    policy::{Parameters, PolicySpec, Scope},
+    policy::{Parameters, PolicySpec, Scope, effects},
     run::{self, Draft, Ending, Enrolment, Keeping, Run, RunState, StateDir, Workload},
     text::{self, Name},
 };
@@ -105,18 +105,20 @@ fn authorised_scope(
     old: &PolicySpec,
     folder: Option<PathBuf>,
     parameters: Parameters,
+    acts_for: Option<&Name>,
 ) -> Result<Scope, Problem> {
     let (node, operator) = (&call.daemon.node, call.operator);
     let config = node.config();
     if !operator.may(Permission::WriteCredentials)
-        && let Some(effect) = authorise::admin_effect(old, &draft.spec, config.addresses.openable.is_some())
+        && let Some(effect) = effects::admin_effect(old, &draft.spec, config.addresses.openable.is_some())
     {
         return Err(Forbidden.saying(format!("only an admin may {effect}")));
     }
     let draft = draft.with_files(&Path::new("/").join(folder.unwrap_or_default()), &config);
-    let mut context = config.policy_context(node.catalog.named_by(&operator.workspace, &draft.spec));
+    let acts_for = config.operators.iter().find(|it| Some(&it.name) == acts_for);
+    let mut context = config.context_for(acts_for, node.catalog.named_by(&operator.workspace, &draft.spec));
     // Switching off must work even where the rest of the policy would no longer be taken.
-    if authorise::only_narrows(old, &draft.spec) && !old.services.is_empty() {
+    if effects::only_narrows(old, &draft.spec) && !old.services.is_empty() {
         (context.live, context.addresses) = (true, Default::default());
     }
     Ok(Scope::new(draft.compile(&context)?, parameters)?)
@@ -143,7 +145,14 @@ pub fn create(call: &Call, request: CreateRun) -> Result<RunInfo, Problem> {
             .ok_or_else(|| Conflict.saying(format!("there is already a different run `{id}`")));
     }
 
-    let scope = authorised_scope(call, read_policy(policy)?, &PolicySpec::default(), folder, parameters)?;
+    let scope = authorised_scope(
+        call,
+        read_policy(policy)?,
+        &PolicySpec::default(),
+        folder,
+        parameters,
+        Some(&operator.name),
+    )?;
     let cgroup = Workload::cgroup_of(pid, &node.hierarchy)?;
     let name = Path::new("/").join(cgroup.path.strip_prefix(&node.hierarchy.mount).unwrap_or(&cgroup.path));
     if operator
@@ -160,8 +169,10 @@ pub fn create(call: &Call, request: CreateRun) -> Result<RunInfo, Problem> {
         return Err(Conflict.saying("the cgroup is already locked, or lies above or below one that is"));
     }
     let (workspace, operator) = (operator.workspace.clone(), Some(operator.name.clone()));
-    let run =
-        node.enrol(Enrolment { id, workspace, operator, workload, scope, labels, fingerprint }, home)?;
+    let run = node.enrol(
+        Enrolment { id, workspace, operator, workload, scope, labels, fingerprint, pod: None },
+        home,
+    )?;
     Ok(describe_locked(&run))
 }
 
@@ -188,12 +199,12 @@ pub fn replace_policy(
     ReplacePolicy { policy, folder }: ReplacePolicy,
 ) -> Result<Nothing, Problem> {
     let (run, draft) = (active_run(call)?, read_policy(policy)?);
-    let RunState { policy: old, parameters, .. } = run.state();
-    if !call.operator.may(Permission::UpdateRuns) && !authorise::only_narrows(&old, &draft.spec) {
+    let RunState { policy: old, parameters, operator, .. } = run.state();
+    if !call.operator.may(Permission::UpdateRuns) && !effects::only_narrows(&old, &draft.spec) {
         return Err(Forbidden.saying("without the permission \"runs.update\", a policy can only be narrowed"));
     }
-    let scope = authorised_scope(call, draft, &old, folder, parameters)?;
-    run.replace_policy(&call.daemon.node, scope, &call.operator.name)?;
+    let scope = authorised_scope(call, draft, &old, folder, parameters, operator.as_ref())?;
+    run.replace_policy(&call.daemon.node, scope, Some(&call.operator.name))?;
     Ok(Nothing {})
 }
 

@@ -1,7 +1,7 @@
 //! What a change to a policy would do, which decides who may make it. The whole of the new policy is
 //! held against the whole of the stored one.
 
-use crate::policy::{
+use super::{
     PolicySpec,
     spec::{CredentialSpec, ServiceSpec},
 };
@@ -76,6 +76,7 @@ pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
     (&old.parameters, &old.limits) == (&new.parameters, &new.limits)
         && new.credentials.iter().all(|(name, it)| is_kept(old.credentials.get(name), it))
         && new.services.iter().all(is_narrower)
+        && new.inbound.iter().all(|port| old.inbound.contains(port))
         && !unmasks
         && !redefines
 }

@@ -1,0 +1,125 @@
+//! From an `EgressPolicy` and the `EgressCredential`s that it names to a policy.
+
+use std::sync::Arc;
+
+use kube::{Client, runtime::watcher};
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use super::mirror::{CREDENTIALS, Mirror, POLICIES};
+use crate::{
+    document::{self, Findings, Mistakes, Place},
+    policy::{
+        Context, Credential, Policy, PolicySpec, effects,
+        spec::{CredentialSpec, SecretSource},
+    },
+    text::quoted,
+};
+
+pub struct Resources {
+    pub policies: Mirror,
+    pub credentials: Mirror,
+    /// Postern's own namespace, the only one whose credentials count.
+    pub home: String,
+}
+
+impl Resources {
+    pub fn watch(client: &Client, changed: &Arc<Notify>) -> Self {
+        let home = client.default_namespace().to_owned();
+        Self {
+            policies: Mirror::watch(POLICIES, client, None, watcher::Config::default(), changed),
+            credentials: Mirror::watch(CREDENTIALS, client, Some(&home), watcher::Config::default(), changed),
+            home,
+        }
+    }
+
+    pub fn is_filled(&self) -> bool {
+        self.policies.is_filled() && self.credentials.is_filled()
+    }
+
+    /// The error is a sentence for an Event or a status.
+    pub fn policy(&self, namespace: &str, name: &str, context: &Context) -> Result<Policy, String> {
+        let object = self
+            .policies
+            .get(Some(namespace), name)
+            .ok_or_else(|| format!("there is no EgressPolicy {}", quoted(name)))?;
+        let find =
+            |name: &str| self.credentials.get(Some(&self.home), name).map(|it| it.data["spec"].clone());
+        read_policy(object.data["spec"].clone(), namespace, find, context)
+            .map_err(|mistakes| in_one_line(&mistakes))
+    }
+}
+
+pub fn in_one_line(mistakes: &Mistakes) -> String {
+    let each =
+        mistakes.list.iter().take(20).map(|it| format!("spec.{}: {} ({})", it.place, it.problem, it.remedy));
+    each.collect::<Vec<_>>().join("; ")
+}
+
+/// As written, with the namespaces that may use it.
+pub fn parse_credential(mut spec: Value) -> Result<(CredentialSpec, Value, Findings), Mistakes> {
+    let namespaces =
+        spec.as_object_mut().and_then(|members| members.remove("namespaces")).unwrap_or_default();
+    document::from_json(spec).map(|(spec, findings)| (spec, namespaces, findings))
+}
+
+pub fn read_credential(
+    name: &str,
+    spec: Value,
+    context: &Context,
+) -> Result<(CredentialSpec, Vec<String>), Mistakes> {
+    let (spec, namespaces, mut findings) = parse_credential(spec)?;
+    let namespaces: Vec<String> = serde_json::from_value(namespaces).unwrap_or_default();
+    if namespaces.is_empty() {
+        findings.add(
+            &Place::root().key("namespaces"),
+            "no namespace may use it",
+            "list them, as in `namespaces: [agents]`",
+        );
+    }
+    if spec.secret.as_ref().is_some_and(|source| !matches!(source, SecretSource::Kubernetes { .. })) {
+        findings.add(
+            &Place::root().key("secret"),
+            "a resource cannot read the node",
+            "write `{kubernetes: {name: NAME, key: KEY}}`",
+        );
+    }
+    Credential::read(name, &spec, &context.addresses, &Place::root(), &mut findings);
+    findings.finish((spec, namespaces))
+}
+
+pub fn read_policy(
+    spec: Value,
+    namespace: &str,
+    find_credential: impl Fn(&str) -> Option<Value>,
+    context: &Context,
+) -> Result<Policy, Mistakes> {
+    let (mut spec, mut findings): (PolicySpec, _) = document::from_json(spec)?;
+    // The resource's own apiVersion says it.
+    spec.version.get_or_insert(1);
+    if let Some(effect) = effects::admin_effect(&PolicySpec::default(), &spec, true) {
+        let place = Place::root().key(if spec.credentials.is_empty() { "services" } else { "credentials" });
+        findings.add(
+            &place,
+            format!("an EgressPolicy may not {effect}"),
+            "name an EgressCredential, and put a CA inline under `ca`",
+        );
+    }
+    spec.credentials.clear();
+    for (service, name) in
+        spec.services.iter().filter_map(|(service, it)| Some((service, it.credential.as_ref()?)))
+    {
+        let read =
+            find_credential(name).and_then(|credential| read_credential(name, credential, context).ok());
+        // One sentence for all causes, so that a namespace learns nothing of credentials that are not its own.
+        match read.filter(|(_, namespaces)| namespaces.iter().any(|it| it == namespace)) {
+            Some((credential, _)) => drop(spec.credentials.insert(name.clone(), credential)),
+            None => findings.add_final(
+                &Place::root().key("services").key(service).key("credential"),
+                format!("no valid EgressCredential {} lists this namespace", quoted(name)),
+                "ask its owner",
+            ),
+        }
+    }
+    Policy::compile(spec, context, findings)
+}

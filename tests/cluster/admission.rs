@@ -1,0 +1,130 @@
+//! Each admission rule, as a ServiceAccount meets it.
+
+use postern_testkit::Finished;
+use serde_json::{Value, json};
+
+use crate::cluster::{Pod, apply, cluster, pod, send, sh, try_sh};
+
+/// A `kubectl` command that has only the token of a new account with these rules in this namespace.
+fn account(namespace: &str, name: &str, rules: Value) -> String {
+    let (metadata, group) = (json!({"name": name, "namespace": namespace}), "rbac.authorization.k8s.io");
+    let subjects = json!([{"kind": "ServiceAccount", "name": name, "namespace": namespace}]);
+    apply(&json!({"apiVersion": "v1", "kind": "List", "items": [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata},
+        {"apiVersion": format!("{group}/v1"), "kind": "Role", "metadata": metadata, "rules": rules},
+        {"apiVersion": format!("{group}/v1"), "kind": "RoleBinding", "metadata": metadata, "subjects": subjects, "roleRef": {"apiGroup": group, "kind": "Role", "name": name}},
+    ]}));
+    let (server, token) = (
+        sh("kubectl config view -o 'jsonpath={.clusters[0].cluster.server}'"),
+        sh(&format!("kubectl create token -n {namespace} {name}")),
+    );
+    format!(
+        "kubectl --kubeconfig /dev/null --insecure-skip-tls-verify --server {server} --token {token} -n {namespace}"
+    )
+}
+
+fn pod_writer() -> String {
+    account(
+        "lax",
+        "writer",
+        json!([{"apiGroups": [""], "resources": ["pods", "pods/ephemeralcontainers"], "verbs": ["*"]}]),
+    )
+}
+
+#[track_caller]
+fn refused(result: Finished, words: &str) {
+    result.exits(1).complains("postern.dev\" denied").complains(words);
+}
+
+#[test]
+fn a_new_pod_is_hardened_and_one_that_the_lock_could_not_hold_is_refused() {
+    let _cluster = cluster();
+    let create = format!("{} create --dry-run=server -o json -f -", pod_writer());
+    let mut plain = pod("lax", "trial", None, "true");
+    plain["spec"]["containers"][0]["securityContext"] = json!({});
+    let admitted: Value = serde_json::from_str(&send(&create, &plain).ok()).unwrap();
+    let spec = &admitted["spec"];
+    assert_eq!(spec["containers"][0]["securityContext"]["capabilities"]["drop"], json!(["NET_RAW"]));
+    assert_eq!(
+        (&spec["securityContext"]["seccompProfile"]["type"], &spec["dnsConfig"]["options"][0]["value"]),
+        (&json!("RuntimeDefault"), &json!("1"))
+    );
+    assert!(spec["automountServiceAccountToken"] == false && !spec.to_string().contains("serviceaccount"));
+
+    let with = |key: &str, value: Value| {
+        let mut pod = plain.clone();
+        pod["spec"][key] = value;
+        send(&create, &pod)
+    };
+    assert!(with("automountServiceAccountToken", json!(true)).ok().contains("serviceaccount"));
+    for key in ["hostNetwork", "hostPID", "hostIPC"] {
+        refused(with(key, json!(true)), key);
+    }
+    refused(with("volumes", json!([{"name": "host", "hostPath": {"path": "/"}}])), "hostPath");
+    let container =
+        |security: Value| json!({"name": "extra", "image": "workload:test", "securityContext": security});
+    for list in ["containers", "initContainers"] {
+        refused(with(list, json!([container(json!({"privileged": true}))])), "privileged");
+        refused(with(list, json!([container(json!({"seccompProfile": {"type": "Unconfined"}}))])), "seccomp");
+        for capability in ["NET_RAW", "NET_ADMIN", "SYS_ADMIN", "BPF"] {
+            refused(
+                with(list, json!([container(json!({"capabilities": {"add": [capability]}}))])),
+                capability,
+            );
+        }
+    }
+    let mut gate = spec["initContainers"][0].clone();
+    refused(with("initContainers", json!([container(json!({})), gate])), "not the first");
+    gate["command"] = json!(["true"]);
+    refused(with("initContainers", json!([gate])), "altered");
+
+    // As though a later webhook had taken the gate out.
+    let selector = |value| {
+        format!(
+            "kubectl patch mutatingwebhookconfiguration postern-admission -p '{}'",
+            json!({"webhooks": [{"name": "pods.postern.dev", "objectSelector": value}]})
+        )
+    };
+    sh(&selector(json!({"matchLabels": {"absent": "label"}})));
+    crate::cluster::until("only validation is left", || {
+        send(&create, &plain).stderr.contains("the gate is missing")
+    });
+    sh(&selector(json!(null)));
+    crate::cluster::until("mutation is back", || send(&create, &plain).status == 0);
+}
+
+#[test]
+fn a_running_pod_cannot_change_its_policy_or_gain_a_privileged_container() {
+    let _cluster = cluster();
+    let (kubectl, agent) =
+        (pod_writer(), Pod::create(&pod("lax", "running", Some("first"), "sleep 9999")).ready());
+    let act = |words: &str| try_sh(&format!("{kubectl} {words}"));
+    refused(act("label --overwrite pod running postern.dev/policy=second"), "cannot change");
+    refused(act("label pod running postern.dev/policy-"), "cannot change");
+    refused(act("annotate --overwrite pod running parameters.postern.dev/area=other"), "cannot change");
+    refused(act("set image pod/running postern-gate=workload:test"), "gate is altered");
+    act("label pod running unrelated=label").ok();
+    refused(act("debug running --image workload:test --profile sysadmin -- true"), "privileged");
+    refused(act("debug running --image workload:test --profile netadmin -- true"), "NET_ADMIN");
+    act("debug running -c debugger --image workload:test --profile baseline -- curl -s http://192.0.2.1/")
+        .ok();
+    agent.until(".status.ephemeralContainerStatuses[0].state.terminated.reason", "Completed");
+    assert!(sh("kubectl logs -n lax running -c debugger").contains("host_not_allowed"));
+}
+
+#[test]
+fn only_who_may_read_a_secret_may_say_where_it_goes() {
+    let cluster = cluster();
+    let rules = json!([
+        {"apiGroups": ["postern.dev"], "resources": ["egresscredentials"], "verbs": ["*"]},
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": ["own"], "verbs": ["get"]},
+    ]);
+    let write = format!("{} apply --dry-run=server -f -", account("postern", "owner", rules));
+    send(&write, &cluster.credential("own")).ok();
+    refused(send(&write, &cluster.credential("others")), "may not read the Secret `others`");
+    let mut aimed = cluster.credential("key");
+    aimed["spec"]["hosts"] = json!(["evil.test"]);
+    refused(send(&write, &aimed), "may not read the Secret `key`");
+    aimed["metadata"]["namespace"] = "agents".into();
+    refused(send("kubectl create --dry-run=server -f -", &aimed), "belongs in Postern's namespace");
+}

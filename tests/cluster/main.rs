@@ -1,0 +1,7 @@
+//! The real chart and image on a real cluster. `cargo xtask cluster test` provides it.
+
+mod admission;
+mod chart;
+mod cluster;
+mod outages;
+mod pods;

@@ -1,0 +1,98 @@
+//! Pods that start, and runs that go on, while Postern is away.
+
+use serde_json::json;
+
+use crate::cluster::{Pod, cluster, pod, send, sh, until, until_field};
+
+fn stop_daemon() {
+    sh(
+        "kubectl -n postern patch ds postern -p '{\"spec\":{\"template\":{\"spec\":{\"nodeSelector\":{\"absent\":\"label\"}}}}}'",
+    );
+    until("the daemon is gone", || {
+        sh("kubectl -n postern get pods -l app.kubernetes.io/component=node -o name").is_empty()
+    });
+}
+
+fn start_daemon() {
+    sh(
+        "kubectl -n postern patch ds postern -p '{\"spec\":{\"template\":{\"spec\":{\"nodeSelector\":{\"absent\":null}}}}}'",
+    );
+    until_field("postern ds postern", ".status.numberReady", "1");
+}
+
+#[test]
+fn ten_pods_whose_first_act_is_to_connect_out_let_nothing_escape() {
+    let cluster = cluster();
+    let script = format!("{}; curl -fsm 100 https://api.test/private", cluster.escape());
+    let create = |number| Pod::create(&pod("agents", &format!("eager-{number}"), Some("usual"), &script));
+    let mut pods: Vec<Pod> = (0..5).map(create).collect();
+    pods.iter().for_each(|it| it.until(".status.phase", "Succeeded"));
+
+    stop_daemon();
+    pods.extend((5..10).map(create));
+    pods[5..].iter().for_each(|it| it.until(".status.initContainerStatuses[0].state.running", "startedAt"));
+    let debug = format!("kubectl debug -n {} --image workload:test --profile restricted -- true", pods[5].0);
+    send(&debug, &json!(null)).exits(1).complains("before the gate has passed");
+    pods[5..].iter().for_each(|it| assert_eq!(it.field(".status.phase"), "Pending"));
+
+    start_daemon();
+    for pod in &pods {
+        pod.until(".status.phase", "Succeeded");
+        pod.log().find(json!({"decision": "refused", "port": 7000}));
+    }
+    assert_eq!(cluster.arrivals(), 0);
+}
+
+#[test]
+fn an_upgrade_under_traffic_lets_nothing_escape_and_the_runs_go_on() {
+    let cluster = cluster();
+    let script = format!(
+        "n=0; while :; do n=$((n+1)); curl -sm 5 https://api.test/private/$n; {}; done",
+        cluster.escape()
+    );
+    let agent = Pod::create(&pod("agents", "busy", Some("usual"), &script)).ready();
+    let mut reached = Vec::new();
+    let mut flows = || {
+        reached.extend(cluster.origin.take());
+        let before = reached.len();
+        until("requests get through", || (reached.extend(cluster.origin.take()), reached.len() > before).1);
+    };
+    cluster.origin.take();
+    flows();
+    cluster.helm(&format!("--set-string node.podAnnotations.upgrade={}", std::process::id()));
+    flows();
+
+    // State from another boot, as a reboot leaves it.
+    stop_daemon();
+    let state = format!("/var/lib/postern/runs/{}/run.json", agent.field(".metadata.uid"));
+    sh(&format!(
+        "node 'sed -i s/$(cat /proc/sys/kernel/random/boot_id)/another-boot/ {state}; grep -q another-boot {state}'"
+    ));
+    start_daemon();
+    flows();
+
+    let log = agent.log();
+    assert_eq!(
+        (log.count(json!({"event": "restore"})), log.count(json!({"event": "end"})), cluster.arrivals()),
+        (2, 0, 0)
+    );
+    reached.iter().for_each(|seen| _ = log.find(json!({"decision": "allowed", "path": seen.target})));
+}
+
+#[test]
+fn with_postern_down_governed_namespaces_take_no_pod_and_others_are_untouched() {
+    let cluster = cluster();
+    cluster.helm("--set admission.replicas=0");
+    stop_daemon();
+    let governed = pod("lax", "refused", None, "true");
+    until("admission is gone", || {
+        send("kubectl create --dry-run=server -f -", &governed).stderr.contains("failed calling webhook")
+    });
+
+    let untouched = pod("free", "untouched", None, &format!("{}; exit 0", cluster.escape()));
+    let free = Pod::create(&untouched);
+    free.until(".status.phase", "Succeeded");
+    assert!(cluster.arrivals() > 0 && !free.field(".spec").contains("postern"));
+    start_daemon();
+    cluster.helm("");
+}

@@ -1,0 +1,207 @@
+//! What a governed pod can and cannot do.
+
+use std::{process::Command, time::Instant};
+
+use postern_testkit::{KEY, Running, finish};
+use serde_json::json;
+
+use crate::cluster::{Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field};
+
+const FETCH: &str = "curl -sm 30 https://api.test/private";
+const SERVE: &str = "httpd -p 8081 -h /etc; exec httpd -f -p 8080 -h /etc";
+
+#[test]
+fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
+    let cluster = cluster();
+    let mut with_inbound = policy("agents", "inbound", "key");
+    apply(&with_inbound);
+    let mut probed = pod("agents", "probed", Some("inbound"), &SERVE.replace("/etc", "/run/postern"));
+    probed["spec"]["containers"][0]["readinessProbe"] =
+        json!({"httpGet": {"path": "/ca.pem", "port": 8080}, "periodSeconds": 2, "timeoutSeconds": 10});
+    let (agent, free) = (Pod::create(&probed), Pod::create(&pod("free", "neighbour", None, SERVE)));
+    let (agent, free) = (agent.ready(), free.ready());
+
+    assert_eq!(
+        agent.exec(&format!("{FETCH}; echo $API_TOKEN; ls /var/run/secrets 2>&-")),
+        "welcome\npostern-placeholder"
+    );
+    assert_eq!(
+        agent.exec("env -i curl -s https://api.test/private"),
+        "welcome",
+        "the system's bundle is the run's too"
+    );
+    assert!(!agent.exec("env; cat /run/postern/*.pem").contains(KEY));
+    assert!(agent.exec("curl -s https://api.test/other").contains("request_not_allowed"));
+
+    let (node, neighbour, own) = (
+        std::env::var("CLUSTER_NODE_IP").unwrap(),
+        free.field(".status.podIP"),
+        agent.field(".status.podIP"),
+    );
+    let others = format!(
+        "for to in https://10.96.0.1 https://{node}:10250 http://{neighbour}:8080; do curl -sk -o /dev/null -w \"%{{http_code}}/%header{{postern-refusal}} \" $to/x; done"
+    );
+    let unlocked = free.exec(&format!("{others}; {}", cluster.escape()));
+    assert!(!unlocked.contains("000") && cluster.arrivals() >= 2, "a free pod reaches them all: {unlocked}");
+    assert_eq!(agent.exec(&format!("{others}; {}", cluster.escape())), ["403/host_not_allowed"; 3].join(" "));
+    assert_eq!(cluster.arrivals(), 0);
+
+    let reach =
+        |port| free.exec(&format!("curl -sm 4 -o /dev/null -w %{{http_code}} http://{own}:{port}/ca.pem"));
+    assert_eq!([reach(8080), reach(8081)], ["000", "000"], "a probe's port is open to the node alone");
+    with_inbound["spec"]["inbound"] = json!([{"port": 8081, "from": ["pods"]}]);
+    apply(&with_inbound);
+    until("the port opens", || reach(8081) == "200");
+    assert_eq!(reach(8080), "000");
+
+    let mut forward = Running::start(Command::new("kubectl").args([
+        "port-forward",
+        "-n",
+        "agents",
+        "probed",
+        "18080:8080",
+    ]));
+    forward.line();
+    assert!(sh("curl -s --noproxy '*' http://127.0.0.1:18080/ca.pem").contains("BEGIN CERTIFICATE"));
+    agent.log().find(
+        json!({"code": "ingress_blocked", "address": neighbour, "namespace": "agents", "pod": "probed"}),
+    );
+}
+
+#[test]
+fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
+    let cluster = cluster();
+    let (credential, usual) = (cluster.credential("live"), policy("agents", "live", "live"));
+    [&secret("live", KEY), &credential, &usual].into_iter().for_each(apply);
+    let script =
+        "while :; do curl -s -o /dev/null -w '%{http_code}\\n' https://api.test/private; sleep 0.1; done";
+    let agent = Pod::create(&pod("agents", "live", Some("live"), script)).ready();
+    let mut statuses =
+        Running::start(Command::new("kubectl").args(["logs", "-f", "-n", "agents", "live", "-c", "agent"]));
+    let mut becomes = |change: &str, status: &str| {
+        let began = Instant::now();
+        statuses.lines_so_far();
+        until(change, || statuses.line() == status || statuses.lines_so_far().iter().any(|it| it == status));
+        println!("{change}: seen in the pod's own output after {:.1?}", began.elapsed());
+    };
+    becomes("at the start", "200");
+
+    let (mut denying, mut elsewhere) = (usual.clone(), credential.clone());
+    denying["spec"]["services"]["api"]["deny"] = json!(["GET /private"]);
+    elsewhere["spec"]["namespaces"] = json!(["lax"]);
+    for (change, status, restore) in [
+        (denying, "403", &usual),
+        (secret("live", "another-secret"), "401", &secret("live", KEY)),
+        (elsewhere, "000", &credential),
+    ] {
+        apply(&change);
+        becomes(&format!("editing the {}", change["kind"]), status);
+        apply(restore);
+        becomes("undoing it", "200");
+    }
+    for (object, status, restore) in [
+        ("postern secret", "503", &secret("live", KEY)),
+        ("postern egresscredential", "000", &credential),
+        ("agents egresspolicy", "000", &usual),
+    ] {
+        sh(&format!("kubectl delete -n {object} live"));
+        becomes(&format!("deleting the {object}"), status);
+        apply(restore);
+        becomes("undoing it", "200");
+    }
+    agent.until_event("CredentialUnavailable", "no such Secret");
+}
+
+#[test]
+fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
+    let cluster = cluster();
+    let mut broken = policy("agents", "broken", "key");
+    broken["spec"]["services"]["api"]["dney"] = json!(["GET /private"]);
+    [&broken, &policy("lax", "usual", "key")].into_iter().for_each(apply);
+    let script = format!("{FETCH} && exit 1; {}; exit 0", cluster.escape());
+    let cases = [
+        ("agents", "none", None, "NoPolicy", "no label"),
+        ("agents", "broken", Some("broken"), "InvalidPolicy", "did you mean `deny`"),
+        ("lax", "unlisted", Some("usual"), "InvalidPolicy", "lists this namespace"),
+    ];
+    for (agent, reason, words) in cases.map(|(namespace, name, policy, reason, words)| {
+        (Pod::create(&pod(namespace, name, policy, &script)), reason, words)
+    }) {
+        agent.until(".status.phase", "Succeeded");
+        agent.until_event(reason, words);
+    }
+    assert_eq!(cluster.arrivals(), 0);
+    until_field("agents egresspolicy broken", ".status.conditions[0].message", "spec.services.api.dney");
+    for valid in ["agents egresspolicy usual", "postern egresscredential key"] {
+        until_field(valid, ".status.conditions[0].status", "True");
+    }
+}
+
+#[test]
+fn a_finished_pod_leaves_a_sealed_log_that_verifies() {
+    let cluster = cluster();
+    let mut guaranteed = pod("agents", "finished", Some("usual"), FETCH);
+    guaranteed["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "100m", "memory": "64Mi"}});
+    let agent = Pod::create(&guaranteed);
+    agent.until(".status.phase", "Succeeded");
+    assert_eq!(agent.field(".status.qosClass"), "Guaranteed");
+    until("it is sealed", || agent.log().count(json!({"event": "seal"})) == 1);
+
+    let (uid, log) = (agent.field(".metadata.uid"), agent.log());
+    let identity =
+        json!({"namespace": "agents", "pod": "finished", "uid": uid, "node": agent.field(".spec.nodeName")});
+    assert_eq!(log.all(identity).len(), log.0.len());
+    log.find(json!({"event": "outcome", "status": 200}));
+    let (copy, key) = (
+        cluster.world.write("copy", agent.log_text()),
+        cluster.world.write("key", sh("node 'cat /var/lib/postern/audit.pub'")),
+    );
+    finish(cluster.world.postern(&["audit", "verify", &uid, "--file"]).arg(copy).arg("--key").arg(key)).ok();
+    assert!(
+        sh(&format!("kubectl exec -n postern ds/postern -- postern audit verify {uid}"))
+            .contains("sealed and intact")
+    );
+    assert_eq!(try_sh(&format!("node 'grep -rl {KEY} /var/lib/postern'")).stdout, "");
+}
+
+#[test]
+fn a_pod_keeps_its_budget_across_a_restart_and_a_new_sandbox() {
+    let _cluster = cluster();
+    let mut budgeted = policy("agents", "budget", "key");
+    budgeted["spec"]["limits"] = json!({"receivedBytes": 24});
+    apply(&budgeted);
+    let mut restarting = pod("agents", "restarting", Some("budget"), "trap exit TERM; sleep 9999 & wait");
+    restarting["spec"]["restartPolicy"] = "Always".into();
+    let agent = Pod::create(&restarting).ready();
+    let restarted = |count: &str| {
+        agent.until(".status.containerStatuses[0].restartCount", count);
+        until("it is served", || {
+            try_sh(&format!("kubectl exec -n {} -c agent -- {FETCH}", agent.0)).stdout == "welcome\n"
+        });
+    };
+    restarted("0");
+    try_sh(&format!("kubectl exec -n {} -c agent -- kill 1", agent.0));
+    restarted("1");
+
+    let network = agent.exec("readlink /proc/1/ns/net; hostname -i");
+    sh(&format!(
+        "node 'for cgroup in /sys/fs/cgroup/kubepods/*/pod{}/*/; do echo 1 > $cgroup/cgroup.kill; done'",
+        agent.field(".metadata.uid")
+    ));
+    restarted("2");
+    assert_ne!(agent.exec("readlink /proc/1/ns/net; hostname -i"), network);
+    assert!(agent.exec(FETCH).contains("received_budget_spent"));
+}
+
+#[test]
+fn a_pod_older_than_its_namespaces_label_is_locked_when_it_is_seen() {
+    let cluster = cluster();
+    namespace("late", json!({"postern.dev/governed": "false"}));
+    let agent = Pod::create(&pod("late", "early", None, "sleep 9999")).ready();
+    agent.exec(&cluster.escape());
+    assert!(cluster.arrivals() > 0);
+    namespace("late", json!({"postern.dev/governed": "true"}));
+    agent.until_event("NotAdmitted", "the gate is missing");
+    agent.exec(&cluster.escape());
+    assert_eq!(cluster.arrivals(), 0);
+}
