@@ -29,14 +29,20 @@ pub mod credentials;
 
 pub mod audit;
 
+pub mod pins;
+
 // Pure: no sockets, no files, and time passed in.
 pub mod policy;
+
+pub mod mcp;
 
 pub mod address;
 pub mod limits;
 pub mod redact;
 
 pub mod document;
+pub mod json;
+
 pub mod refusal;
 pub mod text;
 

@@ -2,6 +2,17 @@
 
 use std::fmt;
 
+/// A regular expression that is written in the program, compiled when it is first used.
+macro_rules! lazy_regex {
+    ($pattern:expr) => {
+        std::sync::LazyLock::new(
+            #[allow(clippy::expect_used, reason = "the pattern is fixed, and tests use it")]
+            || Regex::new($pattern).expect("a valid pattern"),
+        )
+    };
+}
+pub(crate) use lazy_regex;
+
 /// Decodes a file by its byte-order mark, or as UTF-8. The error is the first line that is neither.
 pub fn decode(bytes: &[u8]) -> Result<String, usize> {
     match encoding_rs::UTF_8.decode(bytes) {

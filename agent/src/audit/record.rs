@@ -25,6 +25,14 @@ pub enum Kind {
     /// How an allowed request ended.
     Outcome,
     Redaction,
+    /// Postern's own call to a token endpoint or to Vault, and how it ended.
+    Credential,
+    /// A decision on a tool's call or result, or on another MCP message.
+    Tool,
+    /// A call that waits for a person, and what came of it.
+    Approval,
+    /// Text in a result that seems aimed at the model.
+    Finding,
     /// A connection that carried no request.
     Connection,
     Dns,
@@ -50,6 +58,10 @@ impl Kind {
             Self::Request => "request",
             Self::Outcome => "outcome",
             Self::Redaction => "redaction",
+            Self::Credential => "credential",
+            Self::Tool => "tool",
+            Self::Approval => "approval",
+            Self::Finding => "finding",
             Self::Connection => "connection",
             Self::Dns => "dns",
             Self::Drop => "drop",
@@ -77,7 +89,8 @@ pub enum Decision {
 impl Decision {
     pub fn of(refusal: Refusal) -> Self {
         let status = refusal.status().as_u16();
-        let failed = matches!(status, 502 | 504) && refusal != Refusal::UnreadableResponse;
+        let failed = matches!(status, 502 | 504)
+            && !matches!(refusal, Refusal::UnreadableResponse | Refusal::ResultWithheld);
         if failed || refusal == Refusal::Cancelled { Self::Failed } else { Self::Refused }
     }
 
@@ -107,6 +120,8 @@ pub struct Record<'a> {
     pub port: Option<u16>,
     pub path: Option<Cow<'a, str>>,
     pub protocol: Option<Cow<'a, str>>,
+    /// Or the prompt or the resource.
+    pub tool: Option<Cow<'a, str>>,
     pub auth: Option<Cow<'a, str>>,
     pub credential: Option<Name>,
     pub address: Option<IpAddr>,
@@ -174,6 +189,7 @@ impl<'a> Record<'a> {
             self.method.as_deref().or(self.protocol.as_deref()),
             Some(&place),
             self.action.as_deref(),
+            self.tool.as_deref(),
             self.target.as_deref(),
         ];
         let words: Vec<&str> = words.into_iter().flatten().filter(|word| !word.is_empty()).collect();

@@ -8,6 +8,13 @@ use crate::text::quoted;
 
 /// False if `value` cannot be used at all.
 pub fn conform(value: &mut Value, schema: &Value, place: &Place, findings: &mut Findings) -> bool {
+    // The type is any JSON value.
+    if schema
+        .as_object()
+        .is_none_or(|keywords| keywords.keys().all(|it| ["description", "default"].contains(&it.as_str())))
+    {
+        return true;
+    }
     let expected = match alternatives(schema).as_slice() {
         [] => match conform_to_type(value, schema, place, findings) {
             Ok(()) => return true,
@@ -15,6 +22,15 @@ pub fn conform(value: &mut Value, schema: &Value, place: &Place, findings: &mut 
         },
         [only] => return conform(value, only, place, findings),
         several => {
+            // A key that names one of them says which was meant, so that its own mistakes can be told.
+            let named = |it: &&&Value| {
+                it["required"][0]
+                    .as_str()
+                    .is_some_and(|key| value[key].is_object() && it["properties"][key]["type"] == "object")
+            };
+            if let Some(meant) = several.iter().find(named) {
+                return conform(value, meant, place, findings);
+            }
             let fits = |schema: &&Value| {
                 let (mut copy, mut trial) = (value.clone(), Findings::default());
                 let usable = conform(&mut copy, schema, place, &mut trial);
@@ -114,8 +130,10 @@ fn conform_members(
     findings: &mut Findings,
 ) -> bool {
     members.retain(|key, member| match (&schema["properties"][key], &schema["additionalProperties"]) {
-        (known @ Value::Object(_), _) => conform(member, known, &place.key(key), findings),
-        (_, entry @ Value::Object(_)) => {
+        (known @ (Value::Object(_) | Value::Bool(true)), _) => {
+            conform(member, known, &place.key(key), findings)
+        }
+        (_, entry @ (Value::Object(_) | Value::Bool(true))) => {
             // A named entry stays, so that what refers to it is not blamed too.
             if !conform(member, entry, &place.key(key), findings) {
                 *member = stand_in(entry);

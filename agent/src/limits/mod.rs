@@ -1,8 +1,10 @@
 //! What a run may consume. Time is passed in.
 
+mod breaker;
 mod rate;
 mod settings;
 
+pub use breaker::Breaker;
 pub use rate::RateLimiter;
 pub use settings::{Limits, LimitsSpec, StreamLimits, StreamLimitsSpec, parse_duration, parse_size};
 

@@ -28,6 +28,10 @@ pub struct LimitsSpec {
     /// Connections open at once, and requests in flight at once.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub connections: Option<u32>,
+    /// How long a call waits for a person.
+    pub approval_timeout: Option<String>,
+    /// How long an origin that keeps failing is left alone.
+    pub breaker_pause: Option<String>,
     pub request_bytes: Option<String>,
     pub response_bytes: Option<String>,
     pub response_timeout: Option<String>,
@@ -54,6 +58,8 @@ pub struct Limits {
     pub received_bytes: Option<u64>,
     pub requests_per_second: Option<f64>,
     connections: Option<u32>,
+    approval_timeout: Option<Duration>,
+    breaker_pause: Option<Duration>,
     pub stream: StreamLimits,
 }
 
@@ -79,6 +85,12 @@ impl Limits {
             received_bytes: findings.read(&place.key("receivedBytes"), &spec.received_bytes, parse_size),
             requests_per_second: spec.requests_per_second,
             connections: spec.connections,
+            approval_timeout: findings.read(
+                &place.key("approvalTimeout"),
+                &spec.approval_timeout,
+                parse_duration,
+            ),
+            breaker_pause: findings.read(&place.key("breakerPause"), &spec.breaker_pause, parse_duration),
             stream: StreamLimits::read(&stream, place, findings),
         }
     }
@@ -90,6 +102,9 @@ impl Limits {
             received_bytes: lower(self.received_bytes, ceiling.received_bytes),
             requests_per_second: lower(self.requests_per_second, ceiling.requests_per_second),
             connections: lower(self.connections, ceiling.connections),
+            approval_timeout: lower(self.approval_timeout, ceiling.approval_timeout),
+            // Here the longer is the stricter.
+            breaker_pause: self.breaker_pause.max(ceiling.breaker_pause),
             stream: self.stream.within(&ceiling.stream),
         }
     }
@@ -100,6 +115,14 @@ impl Limits {
             Direction::Sent => (self.sent_bytes, Refusal::SentBudgetSpent),
             Direction::Received => (self.received_bytes, Refusal::ReceivedBudgetSpent),
         }
+    }
+
+    pub fn approval_timeout(&self) -> Duration {
+        self.approval_timeout.unwrap_or(Duration::from_mins(5))
+    }
+
+    pub fn breaker_pause(&self) -> Duration {
+        self.breaker_pause.unwrap_or(Duration::from_secs(10))
     }
 
     pub fn connections(&self) -> usize {

@@ -19,7 +19,7 @@ pub mod spec;
 mod tests;
 
 pub use compile::{Context, Policy, check_version};
-pub use credential::{Credential, Injection, read_name};
+pub use credential::*;
 pub use hosts::INTERNAL_HOST;
 pub use parameters::{BadParameters, Parameters};
 pub use path::{ESCAPED_IN_QUERY, Target, query_name_is};

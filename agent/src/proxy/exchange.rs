@@ -105,6 +105,9 @@ impl Exchange {
     }
 
     pub fn reach(&self, stage: Stage) {
+        if stage == Stage::Streaming {
+            self.gateway.breaker.note_answer(self.permit.authority());
+        }
         self.state.lock().stage = stage;
     }
 
@@ -207,6 +210,9 @@ impl Exchange {
             return id;
         }
         let failure = state.failure.as_ref();
+        if let Some(failure) = failure.filter(|_| state.status.is_none() && state.stage == Stage::Waiting) {
+            self.gateway.breaker.note_failure(self.permit.authority(), failure.refusal, Instant::now());
+        }
         let mut record = Record {
             address: failure.and_then(|it| it.address).or(state.address),
             status: state.status,

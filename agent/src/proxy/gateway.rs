@@ -12,11 +12,12 @@ use std::{
 use arc_swap::{ArcSwap, ArcSwapOption};
 use parking_lot::Mutex;
 
-use super::{ca::RunCa, exchange::Exchange, mandate::Mandate};
+use super::{approvals::Approvals, ca::RunCa, exchange::Exchange, mandate::Mandate};
 use crate::{
     audit::{AuditLog, Kind, Ledger, Record},
     dns::Stub,
-    limits::{Direction, Limits, RateLimiter},
+    limits::{Breaker, Direction, Limits, RateLimiter},
+    pins::Pins,
     policy::Permit,
     refusal::Refusal,
     tasks::Tasks,
@@ -26,6 +27,9 @@ pub struct Gateway {
     pub stub: Arc<Stub>,
     pub ca: RunCa,
     pub tasks: Tasks,
+    pub approvals: Approvals,
+    pub pins: Pins,
+    pub(super) breaker: Breaker,
     /// What a pod's gate is told, once the pod may start.
     pub gate: ArcSwapOption<String>,
     pub(super) audit: Arc<AuditLog>,
@@ -43,9 +47,19 @@ pub struct Gateway {
 pub(super) struct Refused(pub Refusal, pub Option<u64>);
 
 impl Gateway {
-    pub fn new(mandate: Mandate, stub: Stub, ca: RunCa, ledger: Arc<Ledger>, tasks: Tasks) -> Arc<Self> {
+    pub fn new(
+        mandate: Mandate,
+        stub: Stub,
+        ca: RunCa,
+        ledger: Arc<Ledger>,
+        pins: Pins,
+        tasks: Tasks,
+    ) -> Arc<Self> {
         Arc::new(Self {
             audit: stub.audit.clone(),
+            approvals: Approvals::new(stub.audit.clone()),
+            pins,
+            breaker: Breaker::default(),
             stub: Arc::new(stub),
             ca,
             tasks,
@@ -112,6 +126,7 @@ impl Gateway {
         if let Some(per_second) = limits.requests_per_second {
             require(self.rate.admits(per_second, self.opened.elapsed()), Refusal::RateLimited)?;
         }
+        self.breaker.admit(permit.authority(), limits.breaker_pause(), Instant::now())?;
         // A path and headers carry data out as well as a body does.
         let (budget, spent) = limits.budget(Direction::Sent);
         require(self.ledger.spend(Direction::Sent, head_bytes, budget)? == head_bytes, spent)

@@ -8,6 +8,7 @@
 
 mod accept;
 mod admit;
+mod approvals;
 mod ca;
 mod exchange;
 mod forward;
@@ -26,6 +27,7 @@ mod socket;
 mod wire;
 
 pub use accept::{GATE_ADDRESS, PROXY_ADDRESS, listen};
+pub use approvals::{Approvals, Question, Ruling, Waiting};
 pub use ca::RunCa;
 pub use gateway::Gateway;
 pub use mandate::Mandate;

@@ -18,6 +18,7 @@ use crate::{
     dns::{Names, Stub},
     document::Findings,
     lock::{Cgroup, Ports},
+    pins::Pins,
     policy::{Context, Policy, Scope},
     proxy::{Gateway, Mandate, RunCa},
     refusal::Refusal,
@@ -145,7 +146,8 @@ impl Run {
         };
         let keyring = Keyring::load(&scope.policy.credentials, &node.store, &self.workspace, None)?;
         let mandate = Mandate::new(scope, keyring, node.dialler.load_full(), tasks.clone());
-        life.gateway = Some(Gateway::new(mandate, stub, ca, self.ledger.clone(), tasks));
+        let pins = Pins::in_state_dir(&node.state.0, &self.workspace);
+        life.gateway = Some(Gateway::new(mandate, stub, ca, self.ledger.clone(), pins, tasks));
         self.set_expiry(life, node);
         Ok(())
     }

@@ -1,0 +1,145 @@
+//! One run's calls that wait for a person. An approval wakes the very call that asked, so it covers that
+//! call, once.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
+
+use crate::{
+    audit::{AuditLog, Decision, Kind, Record},
+    files,
+    refusal::Refusal,
+    text::Name,
+};
+
+/// More than a person can weigh.
+const MAX_WAITING: usize = 16;
+
+/// What a person is asked about.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Question {
+    pub service: Name,
+    /// The method and the URL.
+    pub endpoint: String,
+    /// Absent for a plain HTTP request.
+    pub tool: Option<String>,
+    /// The validated arguments as JSON text, so that no number is rounded, or the request's body.
+    pub arguments: String,
+    /// Whoever decides must hold it too.
+    pub permission: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiting {
+    pub id: String,
+    pub asked_at: String,
+    /// When silence refuses it.
+    pub expires_at: String,
+    #[serde(flatten)]
+    pub question: Question,
+}
+
+pub struct Ruling {
+    pub approved: bool,
+    pub operator: Name,
+    pub reason: String,
+}
+
+pub struct Approvals {
+    audit: Arc<AuditLog>,
+    open: Mutex<Vec<Open>>,
+}
+
+struct Open {
+    waiting: Waiting,
+    /// The id of the record that asked.
+    record: u64,
+    wake: oneshot::Sender<Result<(), Refusal>>,
+}
+
+/// Takes a question back when its call ends undecided.
+struct Asking<'a> {
+    approvals: &'a Approvals,
+    id: String,
+    cause: Refusal,
+}
+
+impl Drop for Asking<'_> {
+    fn drop(&mut self) {
+        if let Some(open) = self.approvals.take(&self.id) {
+            let action = if self.cause == Refusal::Cancelled { "withdrawn" } else { "expired" };
+            self.approvals.audit.record(&open.linked(action).refused(self.cause));
+        }
+    }
+}
+
+fn record<'a>(waiting: &'a Waiting, action: &'a str) -> Record<'a> {
+    Record {
+        service: Some(waiting.question.service.clone()),
+        tool: waiting.question.tool.as_deref().map(Into::into),
+        action: Some(action.into()),
+        target: Some(waiting.id.as_str().into()),
+        ..Record::new(Kind::Approval)
+    }
+}
+
+impl Open {
+    fn linked<'a>(&'a self, action: &'a str) -> Record<'a> {
+        Record { request: Some(self.record), ..record(&self.waiting, action) }
+    }
+}
+
+impl Approvals {
+    pub(super) fn new(audit: Arc<AuditLog>) -> Self {
+        Self { audit, open: Mutex::default() }
+    }
+
+    pub fn waiting(&self) -> Vec<Waiting> {
+        self.open.lock().iter().map(|open| open.waiting.clone()).collect()
+    }
+
+    /// False if no such call is waiting. An approval that cannot be recorded refuses the call.
+    pub fn decide(&self, id: &str, Ruling { approved, operator, reason }: Ruling) -> bool {
+        let Some(open) = self.take(id) else { return false };
+        let record = match approved {
+            true => Record { decision: Some(Decision::Allowed), ..open.linked("approved") },
+            false => open.linked("denied").refused(Refusal::ApprovalDenied),
+        };
+        let record =
+            Record { operator: Some(operator), detail: Some(Record::bounded(reason.into())), ..record };
+        let verdict = self.audit.record(&record).map_or(Some(Refusal::AuditUnavailable), |_| record.code);
+        open.wake.send(verdict.map_or(Ok(()), Err)).is_ok()
+    }
+
+    fn take(&self, id: &str) -> Option<Open> {
+        self.open.lock().extract_if(.., |open| open.waiting.id == id).next()
+    }
+
+    pub(super) async fn ask(&self, question: Question, patience: Duration) -> Result<(), Refusal> {
+        let id = hex::encode(files::random::<6>().map_err(|_| Refusal::AuditUnavailable)?);
+        let [asked_at, expires_at] = [Duration::ZERO, patience]
+            .map(|later| humantime::format_rfc3339_seconds(SystemTime::now() + later).to_string());
+        let (waiting, (wake, woken)) =
+            (Waiting { id: id.clone(), asked_at, expires_at, question }, oneshot::channel());
+        {
+            let mut open = self.open.lock();
+            if open.len() >= MAX_WAITING {
+                return Err(Refusal::TooManyApprovals);
+            }
+            let record = self.audit.record(&record(&waiting, "asked")).ok_or(Refusal::AuditUnavailable)?;
+            open.push(Open { waiting, record, wake });
+        }
+        let mut asking = Asking { approvals: self, id, cause: Refusal::Cancelled };
+        let verdict = tokio::time::timeout(patience, woken).await;
+        asking.cause = Refusal::ApprovalTimeout;
+        verdict.ok().and_then(Result::ok).unwrap_or(Err(asking.cause))
+    }
+}
