@@ -1,5 +1,7 @@
 //! `check` and `explain`: the proxy's own evaluator, with no root, no secret and no network.
 
+mod expand;
+
 use std::{
     collections::BTreeMap,
     net::IpAddr,
@@ -15,7 +17,7 @@ use crate::{
     address::{self, Authority, Host},
     audit::{Decision, Record},
     config::Config,
-    policy::{Denial, Permit, Policy, Scope, Target, Transport},
+    policy::{Denial, Policy, Scope, Service, Target, Transport, Verdict},
     refusal::Refusal,
     run::{Draft, SharedCredential},
     text::Printable,
@@ -29,24 +31,32 @@ pub struct Check {
     /// Let it name the credentials that the daemon's workspace defines
     #[arg(long)]
     daemon: bool,
+    /// Print the policy with each preset written out as the rules that it grants
+    #[arg(long)]
+    expand: bool,
 }
 
 #[derive(Args)]
 pub struct Explain {
     #[command(flatten)]
-    policy: PolicyArguments,
+    pub(super) policy: PolicyArguments,
+    /// Judge every request in a past run's log instead (exit 1 if a verdict changes)
+    #[arg(long, value_name = "LOG", conflicts_with_all = ["method", "url", "address"])]
+    pub(super) replay: Option<PathBuf>,
     /// Judge as though DNS had answered this
     #[arg(long, value_name = "IP")]
     address: Vec<IpAddr>,
     /// Let the policy name the credentials that the daemon's workspace defines
     #[arg(long)]
-    daemon: bool,
+    pub(super) daemon: bool,
     #[command(flatten)]
-    listing: Listing,
+    pub(super) listing: Listing,
     /// Such as GET, or CONNECT for a tunnel
-    method: String,
+    #[arg(required_unless_present = "replay")]
+    method: Option<String>,
     /// Such as https://api.example.com/v1/items, or tcp://git.example.com:22
-    url: String,
+    #[arg(required_unless_present = "replay")]
+    url: Option<String>,
 }
 
 /// Also gives the CA files that it names.
@@ -65,8 +75,13 @@ pub fn load_policy(file: &Path, config: &Config, ask_daemon: bool) -> Result<(Po
 
 pub fn check(arguments: &Check, config: &Config) -> Result<()> {
     let (policy, _) = load_policy(&arguments.file, config, arguments.daemon)?;
-    let rules: usize =
-        policy.spec.services.values().map(|service| service.allow.len() + service.deny.len()).sum();
+    if arguments.expand {
+        return say(expand::yaml(&policy.spec)?.trim_end());
+    }
+    let rules = policy.expanded.values().map(|it| {
+        it.allow.len() + it.deny.len() + it.git.as_ref().map_or(0, BTreeMap::len) + it.graphql.iter().len()
+    });
+    let rules: usize = rules.sum();
     let (services, credentials) = (policy.services.len(), policy.credentials.len());
     say(format_args!("valid: {services} service(s), {rules} rule(s), {credentials} credential(s)"))
 }
@@ -74,8 +89,14 @@ pub fn check(arguments: &Check, config: &Config) -> Result<()> {
 pub fn explain(arguments: &Explain, config: &Config) -> Result<u8> {
     let (policy, _) = load_policy(&arguments.policy.policy, config, arguments.daemon)?;
     let scope = Scope::new(policy, arguments.policy.parameters()?)?;
-    let method: Method = arguments.method.to_uppercase().parse().context("the method is not one")?;
-    let url = Url::split(&arguments.url)
+    let method: Method = arguments
+        .method
+        .as_deref()
+        .unwrap_or_default()
+        .to_uppercase()
+        .parse()
+        .context("the method is not one")?;
+    let url = Url::split(arguments.url.as_deref().unwrap_or_default())
         .context("write the URL in full, as in https://api.example.com/v1/items")?;
 
     let authority = Authority::parse(url.authority, if url.tls { 443 } else { 80 }).ok();
@@ -85,13 +106,22 @@ pub fn explain(arguments: &Explain, config: &Config) -> Result<u8> {
     let verdict =
         authority.as_ref().ok_or(Refusal::Malformed.into()).and_then(|it| decide(&scope, it, &method, &url));
     let record = match &verdict {
-        Ok(permit) => judge_addresses(asked, permit, &arguments.address, config)?,
-        Err(Denial { refusal, service, rule }) => {
+        Ok(Verdict::Permit(it)) => {
+            let allowed = Record { rule: it.rule().map(Into::into), ..asked };
+            judge_addresses(allowed, (it.service(), it.authority()), &arguments.address, config)?
+        }
+        Ok(Verdict::Pending(it)) => {
+            let detail = Some(format!("only if its body passes: {}", it.requirement()).into());
+            let allowed = Record { rule: Some(it.rule().into()), detail, ..asked };
+            judge_addresses(allowed, (it.service(), it.authority()), &arguments.address, config)?
+        }
+        Err(Denial { refusal, service, rule, detail }) => {
             let (service, rule) =
                 (service.as_ref().map(|it| it.name.clone()), rule.as_deref().map(Into::into));
             let detail = authority
                 .is_none()
-                .then_some("the host is not a plain DNS name or a canonical IP address".into());
+                .then_some("the host is not a plain DNS name or a canonical IP address".into())
+                .or(detail.as_deref().map(Into::into));
             Record { service, rule, detail, ..asked }.refused(*refusal)
         }
     };
@@ -125,12 +155,12 @@ impl<'a> Url<'a> {
     }
 }
 
-fn decide(scope: &Scope, authority: &Authority, method: &Method, url: &Url) -> Result<Permit, Denial> {
+fn decide(scope: &Scope, authority: &Authority, method: &Method, url: &Url) -> Result<Verdict, Denial> {
     match scope.transport(authority)? {
         Transport::TlsTunnel if !url.tls && method != Method::CONNECT => {
             Err(Refusal::CleartextNotAllowed.into())
         }
-        Transport::TlsTunnel | Transport::TcpTunnel => Ok(scope.decide_tunnel(authority)?),
+        Transport::TlsTunnel | Transport::TcpTunnel => Ok(Verdict::Permit(scope.decide_tunnel(authority)?)),
         Transport::Https | Transport::Http => {
             scope.decide(url.tls, authority, method, Target::parse(url.path, url.query)?)
         }
@@ -139,15 +169,14 @@ fn decide(scope: &Scope, authority: &Authority, method: &Method, url: &Url) -> R
 
 fn judge_addresses<'a>(
     asked: Record<'a>,
-    permit: &'a Permit,
+    (service, authority): (&Service, &Authority),
     answered: &[IpAddr],
     config: &Config,
 ) -> Result<Record<'a>> {
-    let (service, own) = (permit.service(), upstream::own_addresses()?);
+    let own = upstream::own_addresses()?;
     let credential = service.credential.as_ref();
     let record = Record {
         decision: Some(Decision::Allowed),
-        rule: permit.rule().map(Into::into),
         credential: credential.map(|it| it.name.clone()),
         auth: credential.map(|it| it.injection.kind().into()),
         ..asked.of(service)
@@ -155,7 +184,7 @@ fn judge_addresses<'a>(
     if credential.is_some_and(|credential| credential.disabled) {
         return Ok(record.refused(Refusal::CredentialUnavailable));
     }
-    let literal = if let Host::Ip(address) = permit.authority().host { Some(address) } else { None };
+    let literal = if let Host::Ip(address) = authority.host { Some(address) } else { None };
     let mut addresses = answered.iter().chain(&service.route.addresses).copied().chain(literal);
     let refused = addresses
         .find_map(|it| Some((it, address::judge(it, &service.route.opened, &config.addresses, &own).err()?)));

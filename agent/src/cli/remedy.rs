@@ -30,6 +30,23 @@ pub fn remedy(record: &Record) -> Option<String> {
             format!("add `{} {path}` to `allow` of {service}", record.method.as_deref()?)
         }
         Refusal::RequestDenied => format!("narrow `{}` in `deny` of {service}", record.rule.as_deref()?),
+        Refusal::RepositoryNotAllowed => {
+            format!("give the repository `fetch` or `push` under `git` of {service}")
+        }
+        Refusal::RefNotAllowed => {
+            let key = match record.detail.as_deref().unwrap_or_default() {
+                asked if asked.starts_with("delete ") => "`delete`, and `push` or `tags`,",
+                asked if asked.starts_with("option ") => "`pushOptions`",
+                asked if asked.starts_with("push refs/tags/") => "`tags`",
+                _ => "`push`",
+            };
+            format!("widen {key} under `git` of {service}")
+        }
+        Refusal::OperationNotAllowed if record.rule.is_none() => {
+            format!("POST it to the very path in `graphql` of {service}, which must list its fields")
+        }
+        Refusal::OperationNotAllowed => format!("add the field under `graphql` of {service}"),
+        Refusal::RequestTooLarge | Refusal::TooManyConnections if record.detail.is_some() => return None,
         Refusal::CredentialConflict => "let only one of the host's services allow it".into(),
         Refusal::CredentialOutOfBounds => "its owner can widen `paths` of the credential".into(),
         Refusal::CleartextNotAllowed => "use https, or set `cleartext: true`".into(),

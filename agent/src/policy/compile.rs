@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use super::{
     credential::Credential,
     parameters::Declarations,
+    preset,
     service::{Service, Surroundings},
-    spec::{CredentialSpec, InboundSpec, PolicySpec},
+    spec::{CredentialSpec, InboundSpec, PolicySpec, ServiceSpec},
 };
 use crate::{
     address::NodeAddresses,
@@ -37,6 +38,8 @@ pub struct Context {
 
 pub struct Policy {
     pub spec: PolicySpec,
+    /// The services of `spec`, with their presets written out.
+    pub expanded: BTreeMap<String, ServiceSpec>,
     pub limits: Limits,
     pub services: Vec<Arc<Service>>,
     /// Its own, and the shared ones that it uses.
@@ -72,8 +75,9 @@ impl Policy {
 
         let mut services = Vec::new();
         let mut first_at = HashMap::new();
-        for (name, service) in &spec.services {
-            let place = section("services").key(name);
+        let expanded = preset::expand(&spec, findings);
+        for (name, (written_as, service)) in &expanded {
+            let place = section("services").key(written_as);
             let credential = service.credential.as_ref().and_then(|wanted| {
                 if context.live
                     && !credentials.get(wanted).is_some_and(|it| Service::may_use(service, it.as_deref()))
@@ -105,7 +109,16 @@ impl Policy {
 
         let credentials = credentials.into_values().flatten().collect();
         let inbound = read_inbound(&spec.inbound, context, &section("inbound"), findings);
-        Self { spec, inbound, limits: limits.within(&context.ceiling), services, credentials, parameters }
+        let expanded = expanded.into_iter().map(|(name, (_, service))| (name, service)).collect();
+        Self {
+            spec,
+            expanded,
+            inbound,
+            limits: limits.within(&context.ceiling),
+            services,
+            credentials,
+            parameters,
+        }
     }
 }
 

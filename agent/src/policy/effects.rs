@@ -1,9 +1,10 @@
 //! What a change to a policy would do, which decides who may make it. The whole of the new policy is
-//! held against the whole of the stored one.
+//! held against the whole of the stored one, with their presets written out.
 
 use super::{
     PolicySpec,
-    spec::{CredentialSpec, ServiceSpec},
+    preset::written_out,
+    spec::{CredentialSpec, ServiceSpec, is_subset},
 };
 
 /// The first effect of `new` that only an admin may bring about. `ranges_bounded` says that the node
@@ -17,6 +18,7 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
     {
         return Some(format!("define or change the credential `{name}`"));
     }
+    let (old, new) = (written_out(old), written_out(new));
     new.services.iter().find_map(|(name, service)| {
         let same_place = |it: &&ServiceSpec| {
             (&it.host, it.port, it.cleartext, it.tunnel)
@@ -43,20 +45,24 @@ fn is_kept(old: Option<&CredentialSpec>, new: &CredentialSpec) -> bool {
 
 /// Whether `new` does nothing but switch parts of `old` off.
 pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
+    let (old, new) = (written_out(old), written_out(new));
     let is_narrower = |(name, service): (&String, &ServiceSpec)| {
         old.services.get(name).is_some_and(|before| {
-            let (allow, deny) = (before.allow.clone(), before.deny.clone());
-            let set = |rules: &'_ [String]| rules.iter().cloned().collect::<std::collections::HashSet<_>>();
-            set(&service.allow).is_subset(&set(&allow))
-                && set(&service.deny).is_superset(&set(&deny))
-                && ServiceSpec { allow, deny, ..service.clone() } == *before
+            let ServiceSpec { allow, deny, git, graphql, .. } = before.clone();
+            is_subset(&service.allow, &allow)
+                && is_subset(&deny, &service.deny)
+                && narrows_protocols(before, service)
+                && ServiceSpec { allow, deny, git, graphql, ..service.clone() } == *before
         })
     };
     // Where services overlap, one may be what keeps a request from the other.
+    let same_grants = |one: &ServiceSpec, other: &ServiceSpec| {
+        (&one.allow, &one.git, &one.graphql) == (&other.allow, &other.git, &other.graphql)
+    };
     let changed = old
         .services
         .iter()
-        .filter(|(name, it)| new.services.get(*name).is_none_or(|now| now.allow != it.allow));
+        .filter(|(name, it)| new.services.get(*name).is_none_or(|now| !same_grants(now, it)));
     let unmasks = changed.clone().any(|(name, gone)| {
         let same_host =
             |other: &ServiceSpec| other.host.as_deref().map(fold) == gone.host.as_deref().map(fold);
@@ -79,6 +85,20 @@ pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
         && new.inbound.iter().all(|port| old.inbound.contains(port))
         && !unmasks
         && !redefines
+}
+
+/// Removing a protocol's key is no narrowing: it hands the paths that it governed back to `allow`.
+fn narrows_protocols(old: &ServiceSpec, new: &ServiceSpec) -> bool {
+    let git = match (&old.git, &new.git) {
+        (Some(old), Some(new)) => {
+            new.iter().all(|(name, it)| old.get(name).is_some_and(|was| it.is_within(was)))
+        }
+        (old, new) => old == new,
+    };
+    git && match (&old.graphql, &new.graphql) {
+        (Some(old), Some(new)) => new.is_within(old),
+        (old, new) => old == new,
+    }
 }
 
 fn fold(host: &str) -> String {
@@ -143,6 +163,37 @@ mod tests {
             ("/services/wiki", json!(null), anyone),
         ] {
             assert_eq!(judge(&stored(), place, value.clone()), who, "{place} = {value}");
+        }
+    }
+
+    #[test]
+    fn protocols_and_presets_are_judged_by_their_effect_too() {
+        let (admin, member, anyone) = ((true, false), (false, false), (false, true));
+        let mut old = stored();
+        old["services"]["api"]["git"] = json!({"a/b": {"fetch": true, "push": ["x/*"]}});
+        old["services"]["api"]["graphql"] = json!({"query": ["a", "b"]});
+        old["services"]["hub"] = json!({"preset": {"name": "slack@1", "access": "write"}});
+        old["services"]["npm"] = json!({
+            "host": "n.test", "preset": {"name": "npm@1"}, "upstream": {"allowAddresses": ["10.0.0.0/8"]},
+        });
+        for (place, value, who) in [
+            ("/services/npm/preset/downloadHosts", json!(["inside.test"]), admin),
+            ("/services/api/git", json!(null), member),
+            ("/services/api/git/a~1b/delete", json!(true), member),
+            ("/services/api/git/a~1b/tags", json!(["*"]), member),
+            ("/services/api/git/other", json!({"fetch": true}), member),
+            ("/services/api/graphql", json!(null), member),
+            ("/services/api/graphql/path", json!("/elsewhere"), member),
+            ("/services/api/graphql/mutation", json!(["a"]), member),
+            ("/services/npm/preset/index", json!("/other"), member),
+            ("/services/hub/preset/name", json!("linear@1"), member),
+            ("/services/api/git", json!({}), anyone),
+            ("/services/api/git/a~1b/push", json!([]), anyone),
+            ("/services/api/graphql/query", json!(["b"]), anyone),
+            ("/services/hub/preset/access", json!("read"), anyone),
+            ("/services/hub/deny", json!(["POST /**"]), anyone),
+        ] {
+            assert_eq!(judge(&old, place, value.clone()), who, "{place} = {value}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! What a run may ask for, and where a secret may go.
 //!
 //! A [`PolicySpec`] is the document. [`Policy`] is a spec without mistakes. [`Scope`] is a policy with one
-//! run's parameters filled in, and the only maker of a [`Permit`].
+//! run's parameters filled in, which gives each request a [`Verdict`].
 
 mod compile;
 mod credential;
@@ -9,6 +9,8 @@ pub mod effects;
 mod hosts;
 mod parameters;
 mod path;
+mod preset;
+pub mod protocol;
 mod route;
 mod rule;
 mod ruleset;
@@ -17,16 +19,19 @@ mod service;
 pub mod spec;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use compile::{Context, Policy, check_version};
 pub use credential::*;
 pub use hosts::INTERNAL_HOST;
 pub use parameters::{BadParameters, Parameters};
 pub use path::{ESCAPED_IN_QUERY, Target, query_name_is};
+pub use preset::written_out;
 pub use route::{Route, parse_certificates, parse_range};
-pub use scope::{Denial, Permit, Scope};
+pub use scope::{Beyond, Scope};
 pub use service::{Service, Transport};
 pub use spec::PolicySpec;
+pub use verdict::{Denial, Pending, Permit, Verdict};
 
 /// A mistake that does not yet know its place: the problem, and the remedy.
 type Flaw = (String, &'static str);

@@ -107,7 +107,7 @@ fn anchored(pattern: &str) -> Result<Regex, Flaw> {
     })
 }
 
-fn encode(value: &str) -> String {
+pub fn encode(value: &str) -> String {
     utf8_percent_encode(value, ESCAPED).collect()
 }
 
@@ -132,7 +132,11 @@ fn substitute<'a>(
                 "write this part out",
             ));
         }
-        filled.extend([&encode(value_of(name)?), rest]);
+        let value = match name.strip_suffix(":segment") {
+            Some(name) => encode(value_of(name)?).replace('/', "%2F"),
+            None => encode(value_of(name)?),
+        };
+        filled.extend([&value, rest]);
     }
     Ok(filled)
 }

@@ -1,66 +1,41 @@
 //! The evaluator, for the proxy, the DNS stub and `explain` alike.
 
-use std::{borrow::Cow, collections::HashMap, sync::Arc};
+use std::{
+    borrow::Cow,
+    collections::HashMap,
+    sync::{Arc, atomic::AtomicUsize},
+};
 
 use http::Method;
+use serde_json::Value;
 
 use super::{
     compile::Policy,
-    hosts::HostMap,
+    hosts::{HostMap, INTERNAL_HOST},
     parameters::{self, BadParameters, Parameters},
     path::{Effect, Target},
+    protocol::{self, Gates, Reading},
     rule::{self, Rule},
-    ruleset::RuleSet,
+    ruleset::{Entry, RuleSet},
     service::{Service, Transport},
     spec::PERSONAL,
+    verdict::{Allowing, Denial, Permit, Verdict},
 };
 use crate::{
     address::{Authority, Host},
     refusal::Refusal,
 };
 
-/// Proof that the scope allows one request or tunnel.
-#[derive(Clone)]
-pub struct Permit {
-    service: Arc<Service>,
-    authority: Authority,
-    /// `None` for a tunnel.
-    request: Option<(Method, Target, Arc<str>)>,
-}
-
-impl Permit {
-    pub fn service(&self) -> &Arc<Service> {
-        &self.service
-    }
-
-    pub fn authority(&self) -> &Authority {
-        &self.authority
-    }
-
-    pub fn request(&self) -> Option<(&Method, &Target)> {
-        self.request.as_ref().map(|(method, target, _)| (method, target))
-    }
-
-    pub fn rule(&self) -> Option<&str> {
-        self.request.as_ref().map(|(.., rule)| &**rule)
-    }
-}
-
-pub struct Denial {
-    pub refusal: Refusal,
-    pub service: Option<Arc<Service>>,
-    pub rule: Option<Arc<str>>,
-}
-
-impl From<Refusal> for Denial {
-    fn from(refusal: Refusal) -> Self {
-        Self { refusal, service: None, rule: None }
-    }
-}
+/// Gives the scope that judges a host and port which no service names. It is told how the client speaks,
+/// where that is known. Only `postern learn` makes one: no document can.
+pub type Beyond = dyn Fn(&Authority, Option<Transport>) -> Result<Arc<Scope>, Refusal> + Send + Sync;
 
 pub struct Scope {
     pub policy: Policy,
     pub parameters: Parameters,
+    pub beyond: Option<Box<Beyond>>,
+    /// How much of the run's bodies waits in memory.
+    pub held_bytes: Arc<AtomicUsize>,
     hosts: HostMap<HashMap<u16, Endpoint>>,
     /// Each segment of each personal value, as deny rules compare it.
     personal: Vec<Vec<u8>>,
@@ -73,6 +48,7 @@ struct Endpoint {
     log_paths: bool,
     allow: RuleSet,
     deny: RuleSet,
+    gates: Gates,
 }
 
 impl Scope {
@@ -80,14 +56,21 @@ impl Scope {
         policy.parameters.check(&parameters)?;
         let mut hosts = HostMap::<HashMap<u16, Endpoint>>::default();
         for (owner, service) in policy.services.iter().enumerate() {
-            let Endpoint { allow, deny, log_paths, .. } =
+            let Endpoint { allow, deny, log_paths, gates, .. } =
                 hosts.entry(&service.host).entry(service.port).or_insert_with(|| Endpoint {
                     first: service.clone(),
                     log_paths: true,
                     allow: RuleSet::new(Effect::Allow),
                     deny: RuleSet::new(Effect::Deny),
+                    gates: Gates::default(),
                 });
             *log_paths &= service.log_paths;
+            service.install(&parameters, gates).map_err(|(problem, _)| {
+                BadParameters(vec![format!(
+                    "the parameters do not fit the service `{}`: {problem}",
+                    service.name
+                )])
+            })?;
             for (set, texts, effect) in
                 [(allow, &service.allow, Effect::Allow), (deny, &service.deny, Effect::Deny)]
             {
@@ -103,11 +86,22 @@ impl Scope {
         let personal = personal
             .flat_map(|(_, value)| value.split('/'))
             .map(|piece| Effect::Deny.key(piece).into_owned());
-        Ok(Self { personal: personal.collect(), policy, parameters, hosts })
+        Ok(Self {
+            personal: personal.collect(),
+            policy,
+            parameters,
+            hosts,
+            beyond: None,
+            held_bytes: Arc::default(),
+        })
     }
 
     pub fn has_host(&self, host: &Host) -> bool {
-        self.hosts.matching(host).next().is_some()
+        self.hosts.matching(host).next().is_some() || host.text() == INTERNAL_HOST
+    }
+
+    pub fn beyond(&self, authority: &Authority) -> Option<&Beyond> {
+        self.beyond.as_deref().filter(|_| self.endpoint(authority).is_err())
     }
 
     fn endpoint(&self, authority: &Authority) -> Result<&Endpoint, Refusal> {
@@ -119,15 +113,19 @@ impl Scope {
     }
 
     pub fn transport(&self, authority: &Authority) -> Result<Transport, Refusal> {
+        if let Some(beyond) = self.beyond(authority) {
+            return beyond(authority, None)?.transport(authority);
+        }
         self.endpoint(authority).map(|endpoint| endpoint.first.transport)
     }
 
     pub fn decide_tunnel(&self, authority: &Authority) -> Result<Permit, Refusal> {
+        if let Some(beyond) = self.beyond(authority) {
+            return beyond(authority, None)?.decide_tunnel(authority);
+        }
         let service = self.endpoint(authority)?.first.clone();
         match service.transport {
-            Transport::TlsTunnel | Transport::TcpTunnel => {
-                Ok(Permit { service, authority: authority.clone(), request: None })
-            }
+            Transport::TlsTunnel | Transport::TcpTunnel => Ok(Permit::for_tunnel(service, authority)),
             Transport::Https | Transport::Http => Err(Refusal::RequestNotAllowed),
         }
     }
@@ -138,9 +136,13 @@ impl Scope {
         authority: &Authority,
         method: &Method,
         target: Target,
-    ) -> Result<Permit, Denial> {
+    ) -> Result<Verdict, Denial> {
+        if let Some(beyond) = self.beyond(authority) {
+            let transport = if tls { Transport::Https } else { Transport::Http };
+            return beyond(authority, Some(transport))?.decide(tls, authority, method, target);
+        }
         let endpoint = self.endpoint(authority)?;
-        let refuse = |refusal| Denial { refusal, service: Some(endpoint.first.clone()), rule: None };
+        let refuse = |refusal: Refusal| Denial { service: Some(endpoint.first.clone()), ..refusal.into() };
         match (endpoint.first.transport, tls) {
             (Transport::Https, true) | (Transport::Http, false) => {}
             (Transport::Https, false) => return Err(refuse(Refusal::CleartextNotAllowed)),
@@ -153,39 +155,58 @@ impl Scope {
             return Err(refuse(Refusal::Override));
         }
 
-        let services = &self.policy.services;
-        let by = |refusal, entry: &super::ruleset::Entry| Denial {
-            refusal,
-            service: Some(services[entry.owner].clone()),
-            rule: Some(entry.text.clone()),
-        };
         if let Some(entry) = endpoint.deny.matching(method, &target).first() {
-            return Err(by(Refusal::RequestDenied, entry));
+            return Err(Denial::by(Refusal::RequestDenied, self.owned(entry)));
         }
-        let allowing = endpoint.allow.matching(method, &target);
-        let chosen = allowing.first().ok_or_else(|| refuse(Refusal::RequestNotAllowed))?;
-        let credential_of = |owner: usize| services[owner].credential.as_ref();
-        let name_of = |owner| credential_of(owner).map(|credential| &credential.name);
-        if let Some(rival) = allowing.iter().find(|entry| name_of(entry.owner) != name_of(chosen.owner)) {
-            return Err(by(Refusal::CredentialConflict, rival));
+        if let Some(verdict) = endpoint.gates.decide(authority, method, &target) {
+            return verdict;
         }
-        if credential_of(chosen.owner).is_some_and(|credential| !credential.bounds_hold(method, &target)) {
-            return Err(by(Refusal::CredentialOutOfBounds, chosen));
-        }
-        let request = Some((method.clone(), target, chosen.text.clone()));
-        Ok(Permit { service: services[chosen.owner].clone(), authority: authority.clone(), request })
+        let mut allowing =
+            endpoint.allow.matching(method, &target).into_iter().map(|entry| self.owned(entry));
+        let chosen = allowing.next().ok_or_else(|| refuse(Refusal::RequestNotAllowed))?;
+        Permit::for_request(chosen, allowing, (authority, method, target)).map(Verdict::Permit)
     }
 
-    /// The permit under which a stream from an earlier scope goes on, if it may.
+    fn owned<'a>(&'a self, entry: &'a Entry) -> Allowing<'a> {
+        (&self.policy.services[entry.owner], &entry.text)
+    }
+
+    /// Judges a request by its record. It stays pending only if `about` does not say all that its body held.
+    pub fn decide_recorded(
+        &self,
+        tls: bool,
+        authority: &Authority,
+        method: &Method,
+        target: Target,
+        about: Option<&Value>,
+    ) -> Result<Verdict, Denial> {
+        let about = about.unwrap_or(&Value::Null);
+        let verdict = self.decide(tls, authority, method, protocol::recorded_target(target, about)?)?;
+        match (verdict, Reading::from_record(about)) {
+            (Verdict::Pending(pending), Some(reading)) => {
+                pending.judge(&Arc::new(reading)).map(Verdict::Permit)
+            }
+            (verdict, _) => Ok(verdict),
+        }
+    }
+
+    /// The permit under which a stream from an earlier scope goes on, if it may. One whose body was not read,
+    /// and now would have to be, may not.
     pub fn renew(&self, earlier: &Permit) -> Option<Permit> {
-        let Permit { service, authority, request } = earlier;
-        let renewed = match request {
+        let (service, authority) = (earlier.service(), earlier.authority());
+        let renewed = match earlier.request() {
             None => self.decide_tunnel(authority).ok()?,
-            Some((method, target, _)) => {
-                self.decide(service.transport == Transport::Https, authority, method, target.clone()).ok()?
+            Some((method, target)) => {
+                match self
+                    .decide(service.transport == Transport::Https, authority, method, target.clone())
+                    .ok()?
+                {
+                    Verdict::Permit(permit) => permit,
+                    Verdict::Pending(pending) => pending.judge(earlier.reading()?).ok()?,
+                }
             }
         };
-        (renewed.service.transport == service.transport && renewed.service.continues(service))
+        (renewed.service().transport == service.transport && renewed.service().continues(service))
             .then_some(renewed)
     }
 

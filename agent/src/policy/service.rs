@@ -1,15 +1,17 @@
 //! The run's half of a policy: one host and port, and what may be asked of it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
+    Flaw, Parameters,
     credential::{Credential, read_name},
     hosts::HostPattern,
     parameters::Declarations,
     path::Effect,
+    protocol::{Gates, git, graphql},
     route::Route,
     rule::Rule,
-    spec::{ServiceSpec, TunnelSpec},
+    spec::{GitSpec, GraphqlSpec, ServiceSpec, TunnelSpec},
 };
 use crate::{
     address::{Host, NodeAddresses},
@@ -40,6 +42,8 @@ pub struct Service {
     pub(super) host: HostPattern,
     pub(super) allow: Vec<Arc<str>>,
     pub(super) deny: Vec<Arc<str>>,
+    git: Option<BTreeMap<String, GitSpec>>,
+    graphql: Option<GraphqlSpec>,
 }
 
 /// What a service takes from the rest of its policy.
@@ -93,6 +97,8 @@ impl Service {
 
         let allow = read_rules(&spec.allow, Effect::Allow, around.parameters, &place.key("allow"), findings);
         let deny = read_rules(&spec.deny, Effect::Deny, around.parameters, &place.key("deny"), findings);
+        spec.git.iter().for_each(|it| git::check(it, around.parameters, &place.key("git"), findings));
+        spec.graphql.iter().for_each(|it| graphql::check(it, &place.key("graphql"), findings));
         let limits = StreamLimits::read(&spec.limits, &place.key("limits"), findings);
         Some(Self {
             name: name?,
@@ -107,7 +113,15 @@ impl Service {
             log_paths: spec.log_paths.unwrap_or(true),
             allow,
             deny,
+            git: spec.git.clone(),
+            graphql: spec.graphql.clone(),
         })
+    }
+
+    /// Adds the rules of its protocols to those of its host.
+    pub(super) fn install(self: &Arc<Self>, values: &Parameters, gates: &mut Gates) -> Result<(), Flaw> {
+        self.git.iter().try_for_each(|it| git::install(it, self, values, gates))?;
+        self.graphql.iter().try_for_each(|it| graphql::install(it, self, gates))
     }
 
     /// Whether `credential` still reaches a service that was once without mistakes.
@@ -146,6 +160,8 @@ fn check_combinations(spec: &ServiceSpec, place: &Place, findings: &mut Findings
             ("credential", spec.credential.is_some()),
             ("allow", !spec.allow.is_empty()),
             ("deny", !spec.deny.is_empty()),
+            ("git", spec.git.is_some()),
+            ("graphql", spec.graphql.is_some()),
             ("cleartext", spec.cleartext),
             ("upstream", own_roots),
         ] {

@@ -6,25 +6,26 @@ use crate::{
     document::{self, Mistakes},
 };
 
-fn compile(yaml: impl AsRef<[u8]>) -> Result<Policy, Mistakes> {
+pub fn compile(yaml: impl AsRef<[u8]>) -> Result<Policy, Mistakes> {
     let (spec, findings) = document::from_yaml(yaml.as_ref())?;
     Policy::compile(spec, &Context::default(), findings)
 }
 
-fn bind(yaml: &str, values: &[(&str, &str)]) -> Result<Scope, BadParameters> {
+pub fn bind(yaml: &str, values: &[(&str, &str)]) -> Result<Scope, BadParameters> {
     let policy = compile(format!("version: 1\n{yaml}")).unwrap_or_else(|mistakes| panic!("{mistakes}"));
     Scope::new(policy, values.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
 }
 
-/// The service that allows `METHOD host/path`, or the code of the refusal.
-fn verdict(scope: &Scope, request: &str) -> String {
+/// The service that allows `METHOD host/path`, the protocol that must read its body, or the refusal's code.
+pub fn verdict(scope: &Scope, request: &str) -> String {
     let (method, url) = request.split_once(' ').unwrap();
     let (host, rest) = url.split_at(url.find('/').unwrap());
     let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query)));
     let authority = Authority::parse(host, 443).unwrap();
     let target = Target::parse(path, query).map_err(Denial::from);
     match target.and_then(|target| scope.decide(true, &authority, &method.parse().unwrap(), target)) {
-        Ok(permit) => permit.service().name.to_string(),
+        Ok(Verdict::Permit(permit)) => permit.service().name.to_string(),
+        Ok(Verdict::Pending(pending)) => format!("{:?}", pending.protocol()),
         Err(denial) => denial.refusal.code().to_owned(),
     }
 }

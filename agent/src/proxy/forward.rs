@@ -11,22 +11,21 @@ use hyper_util::rt::TokioIo;
 
 use super::{
     accept, admit,
+    decide::{decide, refuse},
     exchange::Exchange,
     gateway::Refused,
     headers,
     mandate::Mandate,
     relay,
-    reply::{self, Reply},
-    request_body::{RequestBody, Upload},
+    reply::{self, Rejection, Reply},
+    request_body::RequestBody,
     response_body::ResponseBody,
     send::send,
     serve::{Binding, Client},
+    upload::Upload,
     wire::Turn,
 };
 use crate::{
-    address::Authority,
-    audit::{Kind, Record},
-    policy::{Denial, Permit, Target},
     refusal::Refusal,
     upstream::{Failure, Speak},
 };
@@ -35,53 +34,23 @@ use crate::{
 pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Option<Turn>) -> Reply {
     let (began, http1) = (Instant::now(), turn.is_some());
     let (mut head, body) = request.into_parts();
-    let body = Upload::new(body, (!http1).then(|| client.gateway.tasks.clone()));
+    let mut body = Upload::new(body, (!http1).then(|| client.gateway.tasks.clone()));
     let mandate = client.gateway.mandate();
     let reply = async {
         if head.method == Method::CONNECT && matches!(client.binding, Binding::Proxy) {
-            return open_tunnel(&client, &mandate, &mut head, turn);
+            return Ok(open_tunnel(&client, &mandate, &mut head, turn)?);
         }
-        let permit = decide(&client, &mandate, &head, turn.as_ref().is_some_and(|turn| turn.ambiguous))?;
+        let ambiguous = turn.as_ref().is_some_and(|turn| turn.ambiguous);
+        let permit = decide(&client, &mandate, (&mut head, &mut body), ambiguous).await?;
         let head_bytes =
             permit.request().map_or(0, |(method, target)| method.as_str().len() + target.as_str().len());
         let sizes = ((head_bytes + headers::size(&head.headers)) as u64, body.declared_length());
         let exchange = client.gateway.begin(mandate.clone(), permit, sizes, began)?;
-        forward(&exchange, head, body, turn, began).await.map_err(|failure| exchange.fail(failure))
+        forward(&exchange, head, body, turn, began)
+            .await
+            .map_err(|failure| Rejection::from(exchange.fail(failure)))
     };
-    reply.await.unwrap_or_else(|refused| reply::refusal(refused, http1))
-}
-
-fn decide(client: &Client, mandate: &Mandate, head: &Parts, ambiguous: bool) -> Result<Permit, Refused> {
-    let (authority, tls) = admit::destination(client, head)
-        .map_err(|refusal| refuse(client, mandate, head, client.binding.authority(), refusal.into()))?;
-    let judge = || {
-        admit::check_headers(head, ambiguous)?;
-        mandate.scope.decide(tls, &authority, &head.method, Target::parse(head.uri.path(), head.uri.query())?)
-    };
-    judge().map_err(|denial| refuse(client, mandate, head, Some(&authority), denial))
-}
-
-fn refuse(
-    client: &Client,
-    mandate: &Mandate,
-    head: &Parts,
-    authority: Option<&Authority>,
-    denial: Denial,
-) -> Refused {
-    // Only a host that parses is recorded: what else is written there may be a password.
-    let claimed =
-        head.uri.host().or(head.headers.get(http::header::HOST).and_then(|host| host.to_str().ok()));
-    let claimed =
-        claimed.filter(|_| denial.refusal == Refusal::WrongHost).and_then(|it| Authority::parse(it, 1).ok());
-    let record = Record {
-        service: denial.service.map(|service| service.name.clone()),
-        rule: denial.rule.as_deref().map(Into::into),
-        method: Some(Record::bounded(head.method.as_str().into())),
-        path: mandate.loggable_path(authority, head.uri.path()),
-        detail: claimed.map(|claimed| format!("the request names {}", claimed.host).into()),
-        ..Record::new(Kind::Request)
-    };
-    client.gateway.refuse(authority.into_iter().fold(record, Record::to), denial.refusal)
+    reply.await.unwrap_or_else(|rejection| reply::rejection(rejection, http1))
 }
 
 /// CONNECT grants nothing: what comes through it is judged as a direct connection would be.
@@ -92,7 +61,8 @@ fn open_tunnel(
     turn: Option<Turn>,
 ) -> Result<Reply, Refused> {
     let upgrade = head.extensions.remove::<OnUpgrade>().zip(turn);
-    let refused = |authority, refusal: Refusal| refuse(client, mandate, head, authority, refusal.into());
+    let refused =
+        |authority, refusal: Refusal| refuse(client, mandate, head, authority, refusal.into(), None);
     let (authority, _) = admit::destination(client, head).map_err(|refusal| refused(None, refusal))?;
     mandate.scope.transport(&authority).map_err(|refusal| refused(Some(&authority), refusal))?;
     let (upgrade, turn) = upgrade.ok_or_else(|| refused(Some(&authority), Refusal::Malformed))?;

@@ -8,7 +8,7 @@ use crate::{
     audit::{Kind, Record},
     credentials::Keyring,
     limits::Limits,
-    policy::{Permit, Scope},
+    policy::{Permit, Scope, Transport},
     tasks::Tasks,
     upstream::{Dialler, Pool},
 };
@@ -49,7 +49,12 @@ impl Mandate {
             rule: permit.rule().map(Into::into),
             method: request.map(|(method, _)| Record::bounded(method.as_str().into())),
             path: request.and_then(|(_, target)| self.loggable_path(Some(permit.authority()), target.path())),
-            protocol: request.is_none().then_some("tunnel".into()),
+            protocol: match service.transport {
+                Transport::Https => None,
+                Transport::Http => Some("cleartext".into()),
+                Transport::TlsTunnel | Transport::TcpTunnel => Some("tunnel".into()),
+            },
+            about: request.and_then(|(_, target)| self.about(permit.authority(), target, permit.reading())),
             auth: Some(credential.map_or("none", |it| it.injection.kind()).into()),
             credential: credential.map(|it| it.name.clone()),
             ..Record::new(Kind::Request).of(service).to(permit.authority())

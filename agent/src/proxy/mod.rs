@@ -2,7 +2,7 @@
 //!
 //! 1. identify: [`accept`] serves only what the run's own lock steered
 //! 2. admit: [`hello`] and [`serve`] end TLS, and [`admit`] parses once
-//! 3. decide, and 4. record: [`forward`], through [`gateway`]
+//! 3. decide, and 4. record: [`decide`], after [`inspect`] if the body has a say, and then [`gateway`]
 //! 5. dial, and 6. inject: [`send`], which needs a recorded permit for both
 //! 7. contain: [`request_body`], [`response_body`] and [`relay`], counted by an [`exchange`]
 
@@ -10,12 +10,15 @@ mod accept;
 mod admit;
 mod approvals;
 mod ca;
+mod decide;
 mod exchange;
 mod forward;
 mod framing;
 mod gateway;
 mod headers;
+mod held;
 mod hello;
+mod inspect;
 mod mandate;
 mod relay;
 mod reply;
@@ -24,6 +27,7 @@ mod response_body;
 mod send;
 mod serve;
 mod socket;
+mod upload;
 mod wire;
 
 pub use accept::{GATE_ADDRESS, PROXY_ADDRESS, listen};

@@ -1,8 +1,9 @@
-//! The one place where a refusal becomes a response. It takes a code and an id, so no other text can get in.
+//! The one place where a refusal becomes a response. It takes a code and an id, so no other text can get
+//! in, unless a protocol has its own form for a refusal.
 
 use bytes::Bytes;
 use http::{
-    HeaderValue, Response,
+    HeaderValue, Response, StatusCode,
     header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER},
 };
 use http_body_util::{Either, Full};
@@ -14,6 +15,35 @@ pub type Reply = Response<Either<ResponseBody, Full<Bytes>>>;
 
 pub fn empty() -> Reply {
     Response::new(Either::Right(Full::default()))
+}
+
+/// A refusal as the client's protocol has it. It may quote the request, and nothing else but fixed sentences.
+pub struct Shape {
+    pub status: StatusCode,
+    pub content_type: &'static str,
+    pub body: Bytes,
+}
+
+pub struct Rejection {
+    pub refused: Refused,
+    pub shape: Option<Shape>,
+}
+
+impl From<Refused> for Rejection {
+    fn from(refused: Refused) -> Self {
+        Self { refused, shape: None }
+    }
+}
+
+/// Whatever its shape, it has a refusal's headers.
+pub fn rejection(Rejection { refused, shape }: Rejection, http1: bool) -> Reply {
+    let mut reply = refusal(refused, http1);
+    if let Some(Shape { status, content_type, body }) = shape {
+        *reply.status_mut() = status;
+        reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        *reply.body_mut() = Either::Right(body.into());
+    }
+    reply
 }
 
 pub fn refusal(Refused(refusal, audit_id): Refused, http1: bool) -> Reply {

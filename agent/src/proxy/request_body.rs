@@ -10,59 +10,44 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, StatusCode, header::EXPECT, request::Parts};
-use http_body_util::BodyExt;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::Notify;
 
-use super::{exchange::Exchange, headers, wire::LINGER};
-use crate::{limits::Direction, refusal::Refusal, tasks::Tasks};
+use super::{exchange::Exchange, headers, held::Held, upload::Upload};
+use crate::{limits::Direction, refusal::Refusal};
 
 /// For an origin that ignores `Expect`. curl waits as long.
 const CONTINUE_DEADLINE: Duration = Duration::from_secs(1);
 
-/// A body as it comes from the client.
-pub struct Upload {
-    /// `None` once there is no more of it.
-    body: Option<Incoming>,
-    /// For HTTP/2, where a body that is dropped resets its stream. Some clients then discard the response,
-    /// so the rest is read for a while.
-    linger_in: Option<Tasks>,
-}
-
-impl Upload {
-    pub fn new(body: Incoming, linger_in: Option<Tasks>) -> Self {
-        Self { body: Some(body), linger_in }
-    }
-
-    pub fn declared_length(&self) -> u64 {
-        self.body.as_ref().map_or(0, |body| body.size_hint().lower())
-    }
-}
-
-impl Drop for Upload {
-    fn drop(&mut self) {
-        if let Some((mut body, tasks)) =
-            self.body.take().filter(|body| !body.is_end_stream()).zip(self.linger_in.take())
-        {
-            let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
-            tasks.spawn(async { tokio::time::timeout(LINGER, discard).await });
-        }
-    }
-}
+/// Changes a piece of a body after it is counted. The pieces must keep their total length.
+pub type Rewrite = Box<dyn FnMut(Bytes) -> Result<Bytes, Refusal> + Send>;
 
 pub struct RequestBody {
     upload: Upload,
     exchange: Arc<Exchange>,
     gate: Option<BoxFuture<'static, ()>>,
+    rewrite: Option<Rewrite>,
 }
 
 impl RequestBody {
     pub fn new(upload: Upload, exchange: Arc<Exchange>) -> Self {
-        Self { upload, exchange, gate: None }
+        Self { upload, exchange, gate: None, rewrite: None }
     }
 
     pub fn empty(exchange: Arc<Exchange>) -> Self {
-        Self::new(Upload { body: None, linger_in: None }, exchange)
+        Self::new(Upload::default(), exchange)
+    }
+
+    /// It still sends these bytes afterwards. The client has been told to continue, so drop its `Expect`.
+    pub async fn read_whole(&mut self, limit: usize) -> Result<Bytes, Refusal> {
+        self.upload
+            .read_whole(Held::new(&self.exchange.mandate.scope), limit)
+            .await
+            .map_err(|unread| unread.0)
+    }
+
+    pub fn rewrite_with(&mut self, rewrite: Rewrite) {
+        self.rewrite = Some(rewrite);
     }
 
     /// hyper tells a client to continue when its body is first read, so that waits for the origin's word.
@@ -93,33 +78,35 @@ impl Body for RequestBody {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Refusal>>> {
-        let Self { upload: Upload { body: Some(client), .. }, exchange, gate } = self.get_mut() else {
-            return Poll::Ready(None);
-        };
-        if let Some(waiting) = gate {
+        let Self { upload, exchange, gate, rewrite } = self.get_mut();
+        if let Some(waiting) = gate.as_mut().filter(|_| !upload.is_end_stream()) {
             ready!(waiting.as_mut().poll(context));
             *gate = None;
         }
-        Poll::Ready(ready!(Pin::new(client).poll_frame(context)).map(|frame| {
-            let mut frame = frame.map_err(|_| {
-                exchange.client_left();
-                Refusal::Cancelled
-            })?;
+        while let Some(frame) = ready!(Pin::new(&mut *upload).poll_frame(context)) {
+            let mut frame = frame.inspect_err(|_| exchange.client_left())?;
             if let Some(chunk) = frame.data_mut() {
                 exchange.admit(Direction::Sent, chunk)?;
+                if let Some(rewrite) = rewrite {
+                    *chunk = rewrite(std::mem::take(chunk)).inspect_err(|it| exchange.stop((*it).into()))?;
+                    if chunk.is_empty() {
+                        continue;
+                    }
+                }
             } else if let Some(trailers) = frame.trailers_mut() {
                 headers::strip_outbound(trailers, exchange.permit.service());
                 exchange.admit(Direction::Sent, &mut vec![0; headers::size(trailers)].into())?;
             }
-            Ok(frame)
-        }))
+            return Poll::Ready(Some(Ok(frame)));
+        }
+        Poll::Ready(None)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.upload.body.as_ref().is_none_or(Body::is_end_stream)
+        self.upload.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.upload.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+        self.upload.size_hint()
     }
 }

@@ -2,10 +2,16 @@
 //! does not hide the other mistakes.
 
 mod credential;
+mod git;
+mod graphql;
+mod preset;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub use credential::*;
+pub use git::GitSpec;
+pub use graphql::GraphqlSpec;
+pub use preset::{Access, PresetSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -63,10 +69,15 @@ pub struct ServiceSpec {
     #[schemars(range(min = 1))]
     pub port: Option<u16>,
     pub credential: Option<String>,
+    pub preset: Option<PresetSpec>,
     /// `METHOD /path`. `*` stays inside a segment, and `**` crosses them.
     pub allow: Vec<String>,
     /// Wins over `allow`.
     pub deny: Vec<String>,
+    /// By repository, such as `acme/site`. Git's paths on this host then pass in no other way.
+    pub git: Option<BTreeMap<String, GitSpec>>,
+    /// Its path then passes in no other way.
+    pub graphql: Option<GraphqlSpec>,
     /// Carry the bytes unread, with no rules and no credential.
     pub tunnel: Option<TunnelSpec>,
     /// Plain HTTP, which port 80 implies.
@@ -90,8 +101,13 @@ pub enum TunnelSpec {
     Tcp,
 }
 
+pub(super) fn is_subset(some: &[String], all: &[String]) -> bool {
+    let all: HashSet<_> = all.iter().collect();
+    some.iter().all(|it| all.contains(it))
+}
+
 /// Stands for a personal value.
-pub(super) const PERSONAL: &str = "[personal]";
+pub const PERSONAL: &str = "[personal]";
 
 impl PolicySpec {
     pub(super) fn is_personal(&self, parameter: &str) -> bool {

@@ -1,0 +1,244 @@
+//! Writes presets out as plain services, which are then read as any other. A preset names no secret and
+//! widens no credential: each of its hosts must be among those that the credential's owner gave.
+
+mod catalog;
+mod values;
+
+use std::collections::BTreeMap;
+
+use catalog::{Part, Preset};
+use values::Values;
+
+use super::{
+    Parameters,
+    spec::{GitSpec, GraphqlSpec, PolicySpec, PresetSpec, ServiceSpec},
+};
+use crate::{
+    address::Authority,
+    document::{Findings, Place},
+    text::quoted,
+};
+
+/// Each becomes some hundred rules.
+const MAX_USES: usize = 256;
+
+/// By name: the service of the document that it comes from, and the service with no preset in it.
+pub type Expanded<'a> = BTreeMap<String, (&'a str, ServiceSpec)>;
+
+pub fn expand<'a>(policy: &'a PolicySpec, findings: &mut Findings) -> Expanded<'a> {
+    let required = policy.parameters.iter().filter(|(_, declared)| !declared.optional);
+    let samples: Parameters = required
+        .map(|(name, it)| (name.clone(), vec!["x"; it.segments.unwrap_or(1).into()].join("/")))
+        .collect();
+    let (mut expanded, mut uses) = (Expanded::new(), 0);
+    for (name, service) in &policy.services {
+        let Some(spec) = &service.preset else {
+            expanded.insert(name.clone(), (name, service.clone()));
+            continue;
+        };
+        let place = Place::root().key("services").key(name);
+        uses += 1;
+        if uses > MAX_USES {
+            findings.add(&place, "more than 256 services have a preset", "use `*`, or parameters");
+            break;
+        }
+        let Some(preset) = findings.check(&place.key("preset").key("name"), find(spec)) else { continue };
+        if preset.exclusive {
+            check_exclusive(policy, service, spec, &place, findings);
+        }
+        let parts = write_out(preset, (service, spec), &samples, &place, findings);
+        for (suffix, part) in parts.unwrap_or_default() {
+            let full = format!("{name}{suffix}");
+            let taken = !suffix.is_empty() && policy.services.contains_key(&full);
+            if expanded.insert(full.clone(), (name, part)).is_some() || taken {
+                findings.add(
+                    &place,
+                    format!("its preset needs the name {}", quoted(&full)),
+                    "rename one service",
+                );
+            }
+        }
+    }
+    expanded
+}
+
+/// The policy as it is enforced. What has a mistake is left out.
+pub fn written_out(policy: &PolicySpec) -> PolicySpec {
+    let services = expand(policy, &mut Findings::default()).into_iter().map(|(name, (_, it))| (name, it));
+    PolicySpec { services: services.collect(), ..policy.clone() }
+}
+
+fn find(spec: &PresetSpec) -> Result<&'static Preset, (String, String)> {
+    let name = spec.name.as_deref().unwrap_or_default();
+    catalog::find(name).ok_or_else(|| {
+        let known = catalog::FILES.iter().map(|(known, _)| *known);
+        match known.clone().rfind(|known| known.split('@').next() == Some(name)) {
+            Some(newest) => ("the preset's version is missing".into(), format!("write `{newest}`")),
+            None => (
+                format!("no preset is named {}", quoted(name)),
+                format!("write one of {}", known.collect::<Vec<_>>().join(", ")),
+            ),
+        }
+    })
+}
+
+/// A model provider's key is paid for, and often reaches much more than its models.
+fn check_exclusive(
+    policy: &PolicySpec,
+    service: &ServiceSpec,
+    spec: &PresetSpec,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    let shares = |other: &ServiceSpec| {
+        other.credential.is_some()
+            && other.credential == service.credential
+            && other.preset.as_ref().is_none_or(|it| it.name != spec.name)
+    };
+    if let Some((other, _)) = policy.services.iter().find(|(_, other)| shares(other)) {
+        let problem =
+            format!("a model provider's key serves nothing else, and {} names it too", quoted(other));
+        findings.add(&place.key("credential"), problem, "give that service a credential of its own");
+    }
+}
+
+/// Each service, after what is added to the name for it.
+fn write_out(
+    preset: &Preset,
+    (service, spec): (&ServiceSpec, &PresetSpec),
+    samples: &Parameters,
+    place: &Place,
+    findings: &mut Findings,
+) -> Option<Vec<(String, ServiceSpec)>> {
+    let (access, here) = (spec.access.unwrap_or_default(), place.key("preset"));
+    let values = Values::read(preset, (service, spec), samples, place, findings);
+    if !preset.parts.iter().flat_map(Part::levels).any(|(level, _)| level == access) {
+        findings.add(&here.key("access"), "this preset has no such level", "write `read` or `write`");
+    }
+    let mut names: Vec<&str> = preset.parts.iter().map(|part| &*part.name).collect();
+    names.dedup();
+    findings.read_each(&here.key("parts"), spec.parts.as_deref().unwrap_or_default(), |name| {
+        let unknown =
+            || (format!("it has no part {}", quoted(name)), format!("its parts are {}", names.join(", ")));
+        names.contains(&name).then_some(()).ok_or_else(unknown)
+    });
+    if service.tunnel.is_some() {
+        findings.add(
+            &place.key("tunnel"),
+            "Postern does not read a tunnel, so a preset does not apply",
+            "remove one",
+        );
+    }
+    if service.port.is_some() && !preset.takes.contains_key("host") {
+        findings.add(&place.key("port"), "this preset's hosts and ports are fixed", "remove it");
+    }
+
+    let (values, mut written, mut counts) = (values?, Vec::new(), BTreeMap::<&str, usize>::new());
+    for part in
+        preset.parts.iter().filter(|it| spec.parts.as_ref().is_none_or(|only| only.contains(&it.name)))
+    {
+        let levels: Vec<_> = part.levels().filter(|(level, _)| *level <= access).map(|(_, it)| it).collect();
+        if let Some(key) = levels.iter().flat_map(|level| &level.needs).find(|key| !values.has(key)) {
+            findings.add(&values::place_of(key, place), format!("the preset needs `{key}`"), "add it");
+            return None;
+        }
+        for host in values.fill([&part.host]) {
+            let count = counts.entry(&part.name).and_modify(|count| *count += 1).or_insert(1);
+            let suffix = match *count {
+                1 if names.first() == Some(&&*part.name) => String::new(),
+                1 => format!(".{}", part.name),
+                count => format!(".{}-{count}", part.name),
+            };
+            let mut one = shell(part, &host, service);
+            for level in &levels {
+                one.allow.extend(values.fill(&level.allow));
+                one.deny.extend(values.fill(&level.deny));
+                for (template, rights) in &level.git {
+                    let rights = GitSpec { push: values.fill(&rights.push), ..rights.clone() };
+                    values.fill([template]).into_iter().for_each(|name| add_git(&mut one, name, &rights));
+                }
+                level.graphql.iter().for_each(|fields| add_graphql(&mut one, fields));
+            }
+            written.extend((!levels.is_empty()).then_some((suffix, one)));
+        }
+    }
+    if written.is_empty() {
+        findings.add(&here, "this grants nothing", "choose other `parts`, or remove the service");
+    }
+    add_own_rules(&mut written, service, place, findings);
+    Some(written)
+}
+
+/// A part with all but its rules.
+fn shell(part: &Part, host: &str, service: &ServiceSpec) -> ServiceSpec {
+    let (is_own, credential) =
+        (part.host == "<host>", service.credential.clone().filter(|_| part.credential));
+    let (host, port) = Authority::split(host).unwrap_or((host, None));
+    ServiceSpec {
+        host: Some(host.into()),
+        port: if is_own { service.port } else { port },
+        cleartext: service.cleartext && is_own,
+        keep_client_credentials: part.keep_client_credentials
+            || service.keep_client_credentials && part.credential,
+        keep_set_cookie: service.keep_set_cookie && part.credential,
+        log_paths: service.log_paths,
+        limits: service.limits.clone(),
+        upstream: service.upstream.clone().filter(|_| credential.is_none()),
+        deny: service.deny.clone(),
+        credential,
+        ..ServiceSpec::default()
+    }
+}
+
+/// What the service says beside its preset goes to the first part that has rules of that kind.
+fn add_own_rules(
+    written: &mut [(String, ServiceSpec)],
+    service: &ServiceSpec,
+    place: &Place,
+    findings: &mut Findings,
+) {
+    type Parts = [(String, ServiceSpec)];
+    fn first(written: &mut Parts, fits: fn(&ServiceSpec) -> bool) -> Option<&mut ServiceSpec> {
+        let index = written.iter().position(|(_, part)| fits(part)).unwrap_or(0);
+        written.get_mut(index).map(|(_, part)| part)
+    }
+    let unused_upstream = written.iter().all(|(_, part)| part.upstream.is_none());
+    if let Some(part) = first(written, |_| true) {
+        // In front, so that a mistake is reported at its own line.
+        part.allow.splice(..0, service.allow.iter().cloned());
+        if unused_upstream {
+            // Reading the service then says that it belongs to the credential.
+            part.upstream.clone_from(&service.upstream);
+        }
+    }
+    if let Some((part, own)) = first(written, |part| part.git.is_some()).zip(service.git.as_ref()) {
+        part.git.get_or_insert_default();
+        own.iter().for_each(|(name, rights)| add_git(part, name.clone(), rights));
+    }
+    if let Some((part, own)) = first(written, |part| part.graphql.is_some()).zip(service.graphql.as_ref()) {
+        if part.graphql.as_ref().is_some_and(|it| own.path.is_some() && it.path() != own.path()) {
+            findings.add(&place.key("graphql").key("path"), "the preset has another path", "remove it");
+        }
+        add_graphql(part, own);
+    }
+}
+
+fn add_git(service: &mut ServiceSpec, repository: String, more: &GitSpec) {
+    let GitSpec { fetch, push, tags, delete, push_options, locks } = more.clone();
+    let rights = service.git.get_or_insert_default().entry(repository).or_default();
+    rights.fetch |= fetch;
+    rights.delete |= delete;
+    rights.locks |= locks;
+    rights.push.splice(..0, push);
+    rights.tags.splice(..0, tags);
+    rights.push_options.splice(..0, push_options);
+}
+
+fn add_graphql(service: &mut ServiceSpec, more: &GraphqlSpec) {
+    let GraphqlSpec { path, query, mutation, subscription } = more.clone();
+    let fields = service.graphql.get_or_insert_default();
+    fields.path = fields.path.take().or(path);
+    fields.query.splice(..0, query);
+    fields.mutation.splice(..0, mutation);
+    fields.subscription.splice(..0, subscription);
+}

@@ -1,0 +1,104 @@
+//! The paths of one host and port that protocols govern. `allow` has no say over them.
+
+use std::sync::Arc;
+
+use http::Method;
+
+use super::{Protocol, Way};
+use crate::{
+    address::Authority,
+    policy::{
+        Flaw,
+        path::{Effect, Target},
+        rule::Rule,
+        ruleset::RuleSet,
+        service::Service,
+        verdict::{Denial, Pending, Permit, Verdict},
+    },
+    refusal::Refusal,
+};
+
+pub struct Gates {
+    /// Read as deny rules are, in every spelling. An owner is a place in `governors`.
+    governed: RuleSet,
+    governors: Vec<(Arc<Service>, Refusal)>,
+    /// Read as allow rules are. An owner is a place in `ways`.
+    open: RuleSet,
+    ways: Vec<(Arc<Way>, Option<Protocol>)>,
+}
+
+impl Default for Gates {
+    fn default() -> Self {
+        let (governed, open) = (RuleSet::new(Effect::Deny), RuleSet::new(Effect::Allow));
+        Self { governed, governors: Vec::new(), open, ways: Vec::new() }
+    }
+}
+
+impl Gates {
+    /// A request for `path` that takes no way gets `refusal`.
+    pub(super) fn govern(
+        &mut self,
+        path: &str,
+        service: &Arc<Service>,
+        refusal: Refusal,
+    ) -> Result<(), Flaw> {
+        self.governed.insert(
+            self.governors.len(),
+            path.into(),
+            Rule::parse(&format!("* {path}"), Effect::Deny)?,
+        );
+        self.governors.push((service.clone(), refusal));
+        Ok(())
+    }
+
+    /// `protocol` is the one that must read the body first, if any.
+    pub(super) fn open(
+        &mut self,
+        rule: &str,
+        way: &Arc<Way>,
+        protocol: Option<Protocol>,
+    ) -> Result<(), Flaw> {
+        self.open.insert(self.ways.len(), way.rule.clone(), Rule::parse(rule, Effect::Allow)?);
+        self.ways.push((way.clone(), protocol));
+        Ok(())
+    }
+
+    /// `None` for a path that no protocol governs.
+    pub fn decide(
+        &self,
+        authority: &Authority,
+        method: &Method,
+        target: &Target,
+    ) -> Option<Result<Verdict, Denial>> {
+        let (governor, refusal) = &self.governors[self.governed.matching(method, target).first()?.owner];
+        let matching = self.open.matching(method, target);
+        let matching = || matching.iter().map(|entry| &self.ways[entry.owner]);
+        // If any way needs the body, none passes without it.
+        let protocol = matching().find_map(|(_, protocol)| *protocol);
+        let mut ways = matching().filter(|(_, reader)| *reader == protocol).map(|(way, _)| way);
+        let Some(first) = ways.next() else {
+            return Some(Err(Denial { service: Some(governor.clone()), ..(*refusal).into() }));
+        };
+        let Some(protocol) = protocol else {
+            let (others, head) =
+                (ways.map(|way| (&way.service, &way.rule)), (authority, method, target.clone()));
+            return Some(
+                Permit::for_request((&first.service, &first.rule), others, head).map(Verdict::Permit),
+            );
+        };
+        let pending = Pending {
+            protocol,
+            authority: authority.clone(),
+            method: method.clone(),
+            target: target.clone(),
+            first: first.clone(),
+            others: ways.cloned().collect(),
+        };
+        // Frameworks merge the query into the body's parameters, and many let it win.
+        Some(if target.query().is_some_and(|query| !query.is_empty()) {
+            Err(pending.refuse(Refusal::UnreadableRequest, "it has a query string beside its body"))
+        } else {
+            Ok(Verdict::Pending(pending))
+        })
+    }
+}

@@ -1,0 +1,45 @@
+//! A service's `preset` key.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+/// Ready-made rules for a provider. `postern check --expand` prints them. Each preset takes only some of
+/// the keys after `parts`.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PresetSpec {
+    /// With its version, such as `github@1`.
+    pub name: Option<String>,
+    /// `read` by default.
+    pub access: Option<Access>,
+    /// Only these parts of it, such as `git`. All by default.
+    pub parts: Option<Vec<String>>,
+    /// The repository, such as `acme/site` or `${repo}`.
+    pub repo: Option<String>,
+    /// The one issue or pull request that may be commented on.
+    pub number: Option<String>,
+    /// The branches that may be pushed.
+    pub branches: Option<Vec<String>>,
+    /// Where on its host a registry's index is.
+    pub index: Option<String>,
+    /// Where on its host a registry's files are.
+    pub files: Option<Vec<String>>,
+    /// Where on its host a registry takes uploads.
+    pub upload: Option<String>,
+    /// The packages that may be published.
+    pub packages: Option<Vec<String>>,
+    /// Other hosts that serve downloads. They get no credential.
+    pub download_hosts: Option<Vec<String>>,
+}
+
+/// Each includes those before it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Access {
+    #[default]
+    Read,
+    Comment,
+    Write,
+}
