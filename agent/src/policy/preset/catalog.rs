@@ -46,6 +46,8 @@ pub struct Preset {
 pub struct Part {
     pub name: String,
     pub host: String,
+    /// Left out unless `parts` lists it.
+    pub only_if_named: bool,
     /// It gets the service's credential.
     pub credential: bool,
     /// The provider hands the client a signature of its own to send there.

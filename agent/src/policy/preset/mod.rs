@@ -134,8 +134,10 @@ fn write_out(
     }
 
     let (values, mut written, mut counts) = (values?, Vec::new(), BTreeMap::<&str, usize>::new());
-    for part in
-        preset.parts.iter().filter(|it| spec.parts.as_ref().is_none_or(|only| only.contains(&it.name)))
+    for part in preset
+        .parts
+        .iter()
+        .filter(|it| spec.parts.as_ref().map_or(!it.only_if_named, |only| only.contains(&it.name)))
     {
         let levels: Vec<_> = part.levels().filter(|(level, _)| *level <= access).map(|(_, it)| it).collect();
         if let Some(key) = levels.iter().flat_map(|level| &level.needs).find(|key| !values.has(key)) {

@@ -1,1 +1,11 @@
-parts: []
+# The simple repository API, and the upload API. An upload names its package only in its body.
+takes: {host: [], index: [/simple], files: [/packages], upload: [/legacy/], downloadHosts: []}
+parts:
+  - name: index
+    host: <host>
+    credential: true
+    read:
+      needs: [host]
+      allow: ["GET,HEAD <index>/", "GET,HEAD <index>/*", "GET,HEAD <index>/*/", "GET,HEAD <files>/**"]
+  - {name: downloads, host: <downloadHosts>, read: {allow: ["GET,HEAD /**"]}}
+  - {name: upload, host: <host>, credential: true, write: {needs: [host], allow: [POST <upload>]}}
