@@ -191,7 +191,13 @@ impl AuditLog {
     fn write_line(&self, tail: &mut Tail, record: &Record) -> io::Result<u64> {
         let ends_something =
             record.request.is_some() || matches!(record.event, Kind::End | Kind::Seal | Kind::Restore);
-        if tail.length >= self.recorder.max_bytes && !ends_something && record.event != Kind::Operator {
+        // A run that fills its log must not keep its tokens from being revoked.
+        let revokes = record.event == Kind::Credential && record.action.as_deref() == Some("revoke");
+        if tail.length >= self.recorder.max_bytes
+            && !ends_something
+            && !revokes
+            && record.event != Kind::Operator
+        {
             return Err(io::Error::other("it has reached the node's audit.maxBytes"));
         }
         if tail.failing {

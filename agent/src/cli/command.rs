@@ -19,7 +19,7 @@ use tokio::{
 use super::notices::tell;
 use crate::{
     config::Config,
-    policy::{Policy, spec::SecretSource},
+    policy::{Policy, spec::LocalSource},
     run::trust,
     sandbox::{Claim, Job, Sandbox, Share, Terminal, User, View},
 };
@@ -132,10 +132,11 @@ impl CommandArguments {
                 writable,
             })
         };
-        let secret_files = policy.credentials.iter().filter_map(|credential| match &credential.source {
-            SecretSource::File(path) => Some(path.clone()),
-            SecretSource::Env(_) | SecretSource::Store(_) | SecretSource::Kubernetes { .. } => None,
-        });
+        let secret_files =
+            policy.credentials.iter().filter_map(|credential| match &credential.source.local {
+                LocalSource::File(path) => Some(path.clone()),
+                LocalSource::Env(_) | LocalSource::Store(_) | LocalSource::Kubernetes { .. } => None,
+            });
         let mut own_files: BTreeMap<_, _> =
             trust::FILES.iter().map(|name| (name.to_string(), Vec::new())).collect();
         own_files.insert(trust::BUNDLE.into(), existing(SYSTEM_BUNDLES));

@@ -2,20 +2,21 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use http::{HeaderName, HeaderValue, Uri, header::AUTHORIZATION, request::Parts};
-use percent_encoding::percent_encode;
-use zeroize::Zeroizing;
+use http::{HeaderMap, StatusCode};
 
 use super::{
-    secret::{BadSecret, Secret, Unavailable},
+    Courier, Pass, Setback,
+    holdings::Holdings,
+    lease::Lease,
+    secret::{Secret, Unavailable},
     store::Store,
 };
 use crate::{
     audit::Recorded,
-    policy::{Credential, ESCAPED_IN_QUERY, Injection, Permit, query_name_is, spec::SecretSource},
-    redact::{self, Needles, Unmaskable},
+    policy::{Credential, Parameters, Permit, spec::LocalSource},
+    redact::{Needles, Unmaskable},
     refusal::Refusal,
-    text::{Name, same_header},
+    text::Name,
 };
 
 /// An origin may still echo a secret for a while after it was rotated.
@@ -23,140 +24,151 @@ const MAX_RETIRED: usize = 8;
 
 pub struct Keyring {
     keys: BTreeMap<Name, Result<Key, Unavailable>>,
-    retired: Vec<Secret>,
-    needles: Arc<Needles>,
+    /// The keys' spellings, and then those that were retired.
+    masked: Arc<[Secret]>,
+    /// Shared with the run's earlier and later keyrings.
+    holdings: Arc<Holdings>,
 }
 
 pub struct Key {
     credential: Arc<Credential>,
-    /// The secret, then the Basic token if there is one.
-    spellings: Vec<Secret>,
-    form: Form,
+    /// As it was read on this machine.
+    secret: Secret,
+    supply: Supply,
 }
 
-enum Form {
-    Header(HeaderName, HeaderValue),
-    Query { name: String, pair: Zeroizing<String> },
+#[derive(Clone)]
+enum Supply {
+    Fixed(Arc<Pass>),
+    Leased(Arc<Lease>),
 }
 
 impl Keyring {
-    /// Reads every secret now. One that cannot be had is kept as its reason, and refuses its requests.
+    /// Reads every local secret now. One that cannot be had is kept as its reason, and refuses its requests.
+    /// Nothing is minted or read from Vault until a request needs it.
     pub fn load(
         credentials: &[Arc<Credential>],
         store: &Store,
         workspace: &Name,
         previous: Option<&Self>,
     ) -> Result<Self, Unmaskable> {
+        let holdings =
+            previous.map_or_else(|| Holdings::new().map(Arc::new), |it| Ok(it.holdings.clone()))?;
         let load = |credential: &Arc<Credential>| {
-            let secret = match &credential.source {
+            let secret = match &credential.source.local {
                 _ if credential.disabled => return Err(Unavailable::SwitchedOff),
-                SecretSource::Env(variable) => Secret::from_env(variable)?,
-                SecretSource::File(path) => Secret::from_file(path)?,
-                SecretSource::Kubernetes { name, key } => store.get_from_cluster(name, key)?,
-                SecretSource::Store(name) => store.get(workspace, name).map_err(Unavailable::Store)?,
+                LocalSource::Env(variable) => Secret::from_env(variable)?,
+                LocalSource::File(path) => Secret::from_file(path)?,
+                LocalSource::Kubernetes { name, key } => store.get_from_cluster(name, key)?,
+                LocalSource::Store(name) => {
+                    store.get(workspace, name).map_err(|it| Unavailable::Store(it.into()))?
+                }
             };
-            Ok(Key::new(credential.clone(), secret)?)
+            let earlier = previous.and_then(|it| it.keys.get(&credential.name)?.as_ref().ok());
+            let supply = match earlier.filter(|key| key.is_made_of(credential, &secret)) {
+                // Its token and its back-off go on.
+                Some(key) => key.supply.clone(),
+                None if credential.source.is_leased() => {
+                    let grants = store.grants(workspace);
+                    Supply::Leased(
+                        Lease::new(credential.clone(), secret.clone(), holdings.clone(), grants)?.into(),
+                    )
+                }
+                None => Supply::Fixed(Pass::new(&credential.injection, secret.clone())?.into()),
+            };
+            Ok::<_, Unavailable>(Key { credential: credential.clone(), secret, supply })
         };
         let keys: BTreeMap<_, _> = credentials.iter().map(|it| (it.name.clone(), load(it))).collect();
 
-        let current: Vec<&Secret> = Self::spellings(&keys).collect();
-        let earlier = previous.into_iter().flat_map(|it| Self::spellings(&it.keys).chain(&it.retired));
-        let retired: Vec<Secret> =
-            earlier.filter(|old| !current.contains(old)).take(MAX_RETIRED).cloned().collect();
-        let needles = Arc::new(Needles::new(current.into_iter().chain(&retired).map(Secret::expose))?);
-        Ok(Self { keys, retired, needles })
-    }
-
-    fn spellings(keys: &BTreeMap<Name, Result<Key, Unavailable>>) -> impl Iterator<Item = &Secret> {
-        keys.values().flatten().flat_map(|key| &key.spellings)
+        let current: Vec<&Secret> = keys.values().flatten().flat_map(Key::spellings).collect();
+        let earlier = previous.into_iter().flat_map(|it| it.masked.iter());
+        let retired = earlier.filter(|old| !current.contains(old)).take(MAX_RETIRED);
+        let masked = current.iter().copied().chain(retired).cloned().collect();
+        holdings.mask_while_held(&masked)?;
+        Ok(Self { keys, masked, holdings })
     }
 
     pub fn holds_the_same(&self, other: &Self) -> bool {
         let values = |keyring: &'_ Self| -> Vec<_> {
-            keyring.keys.values().map(|key| key.as_ref().ok().map(|key| key.spellings.clone())).collect()
+            keyring.keys.values().map(|key| key.as_ref().ok().map(|key| key.secret.clone())).collect()
         };
         values(self) == values(other)
     }
 
-    pub fn unavailable(&self) -> impl Iterator<Item = (&Name, &Unavailable)> {
-        self.keys.iter().filter_map(|(name, key)| Some((name, key.as_ref().err()?)))
+    /// Those without a secret, and those whose last renewal failed and left them no value.
+    pub fn unavailable(&self) -> impl Iterator<Item = (&Name, Unavailable)> {
+        self.keys.iter().filter_map(|(name, key)| match key {
+            Err(why) => Some((name, why.clone())),
+            Ok(Key { supply: Supply::Leased(lease), .. }) => Some((name, lease.setback()?.into())),
+            Ok(_) => None,
+        })
     }
 
     /// `None` for a service without a credential.
     pub fn key_for(&self, permit: &Permit) -> Result<Option<&Key>, Refusal> {
         let find = |credential: &Arc<Credential>| {
-            self.keys
-                .get(&credential.name)?
-                .as_ref()
-                .ok()
-                .filter(|key| Arc::ptr_eq(&key.credential, credential))
+            self.keys.get(&credential.name)?.as_ref().ok().filter(|key| key.serves(permit))
         };
-        permit
-            .service()
-            .credential
-            .as_ref()
-            .map(|it| find(it).ok_or(Refusal::CredentialUnavailable))
-            .transpose()
+        let credential = permit.service().credential.as_ref();
+        credential.map(|it| find(it).ok_or(Refusal::CredentialUnavailable)).transpose()
     }
 
     pub fn needles(&self) -> &Arc<Needles> {
-        &self.needles
+        &self.holdings.needles
+    }
+
+    /// Ends the run's leases. If tokens are left to revoke, gives the work, which has its own deadline.
+    pub fn end(&self, courier: Arc<dyn Courier>) -> Option<impl Future<Output = ()> + Send + use<>> {
+        let holdings = self.holdings.clone();
+        holdings.end().then_some(async move { holdings.give_back(&*courier).await })
     }
 }
 
 impl Key {
-    fn new(credential: Arc<Credential>, secret: Secret) -> Result<Self, BadSecret> {
-        let mut spellings = vec![secret.clone()];
-        let form = match &credential.injection {
-            Injection::Bearer => Form::Header(AUTHORIZATION, secret.in_header(Some("Bearer"))?),
-            Injection::Header { name, scheme } => {
-                Form::Header(name.clone(), secret.in_header(scheme.as_deref())?)
-            }
-            Injection::Basic { user } => {
-                let token = secret.basic_token(user);
-                redact::check_maskable(token.expose())?;
-                spellings.push(token.clone());
-                Form::Header(AUTHORIZATION, token.in_header(Some("Basic"))?)
-            }
-            Injection::Query { name } => {
-                let [key, value] =
-                    [name.as_bytes(), secret.expose()].map(|it| percent_encode(it, ESCAPED_IN_QUERY));
-                Form::Query { name: name.clone(), pair: Zeroizing::new(format!("{key}={value}")) }
-            }
-        };
-        Ok(Self { credential, spellings, form })
+    fn is_made_of(&self, credential: &Credential, secret: &Secret) -> bool {
+        let own = &self.credential;
+        (&own.source, &own.injection, &self.secret) == (&credential.source, &credential.injection, secret)
+    }
+
+    fn spellings(&self) -> &[Secret] {
+        match &self.supply {
+            Supply::Fixed(pass) => &pass.spellings,
+            Supply::Leased(lease) => &lease.spellings,
+        }
+    }
+
+    fn serves(&self, permit: &Permit) -> bool {
+        permit.service().credential.as_ref().is_some_and(|its| Arc::ptr_eq(its, &self.credential))
     }
 
     /// For a declared tool's template, where the credential's owner allows that.
     pub fn for_template(&self, permit: &Recorded) -> Option<&str> {
-        let own = permit.service().credential.as_ref().is_some_and(|its| Arc::ptr_eq(its, &self.credential));
-        str::from_utf8(self.spellings.first().filter(|_| own && self.credential.in_tools)?.expose()).ok()
+        let allowed = self.serves(permit) && self.credential.in_tools && !self.credential.source.is_leased();
+        allowed.then(|| self.secret.text())
     }
 
-    /// Puts the secret in place of whatever the run had there.
-    pub fn inject(&self, permit: &Recorded, request: &mut Parts) -> Result<(), Refusal> {
-        if !permit.service().credential.as_ref().is_some_and(|its| Arc::ptr_eq(its, &self.credential)) {
-            return Err(Refusal::CredentialUnavailable);
+    /// What the request is to carry. By the time that it is given, the redactor knows it.
+    pub async fn pass(
+        &self,
+        permit: &Recorded,
+        parameters: &Parameters,
+        courier: impl FnOnce() -> Arc<dyn Courier>,
+    ) -> Result<Arc<Pass>, Setback> {
+        match &self.supply {
+            _ if !self.serves(permit) => Err(Refusal::CredentialUnavailable.into()),
+            Supply::Fixed(pass) => Ok(pass.clone()),
+            Supply::Leased(lease) => match lease.fresh(parameters) {
+                Some(pass) => Ok(pass),
+                None => Box::pin(lease.renewed(parameters, courier())).await,
+            },
         }
-        match &self.form {
-            Form::Header(name, value) => {
-                let is_rival = |other: &&HeaderName| same_header(other.as_str(), name.as_str());
-                while let Some(rival) = request.headers.keys().find(is_rival).cloned() {
-                    request.headers.remove(rival);
-                }
-                request.headers.insert(name, value.clone());
-            }
-            Form::Query { name, pair } => {
-                let pairs = request.uri.query().unwrap_or_default().split('&');
-                let kept =
-                    pairs.filter(|it| !it.is_empty() && !it.split(';').any(|part| query_name_is(part, name)));
-                let query = Zeroizing::new(kept.chain([pair.as_str()]).collect::<Vec<_>>().join("&"));
-                let target = bytes::Bytes::from_owner(Zeroizing::new(
-                    [request.uri.path(), "?", &query].concat().into_bytes(),
-                ));
-                request.uri = Uri::from_maybe_shared(target).map_err(|_| Refusal::Malformed)?;
-            }
+    }
+
+    /// Learns from an origin's refusal of a request that carried `pass`.
+    pub fn note_refusal(&self, pass: &Arc<Pass>, status: StatusCode, headers: &HeaderMap) {
+        pass.signer().iter().for_each(|signer| signer.set_clock(headers));
+        if let (Supply::Leased(lease), StatusCode::UNAUTHORIZED) = (&self.supply, status) {
+            lease.doubt(pass);
         }
-        Ok(())
     }
 }

@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    grants::Grants,
     master::{MasterKeys, Sealed},
     secret::{MASK, Secret, Unavailable},
 };
@@ -69,6 +70,15 @@ impl Store {
         Ok(Secret::new(
             self.cluster.lock().get(&(name.into(), key.into())).ok_or(Unavailable::NotInCluster)?,
         )?)
+    }
+
+    pub(super) fn grants(&self, workspace: &Name) -> Grants {
+        let (root, master_key_file) = (self.grants_folder(), self.master_key_file.clone());
+        Grants { root, workspace: workspace.clone(), master_key_file }
+    }
+
+    fn grants_folder(&self) -> PathBuf {
+        self.folder.with_file_name("grants")
     }
 
     pub fn master_key_file(&self) -> &Path {
@@ -135,6 +145,9 @@ impl Store {
                     Err(_) => unopened += 1,
                 }
             }
+        }
+        for workspace in files::names_in(&self.grants_folder())? {
+            unopened += self.grants(&workspace).reseal(keys)?;
         }
         Ok(unopened)
     }

@@ -1,8 +1,17 @@
 //! The owner's half of a policy: where a secret may go, and in what form.
 
+mod endpoint;
+mod mint;
+mod source;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
+pub use endpoint::Endpoint;
 use http::{HeaderName, Method, header};
+pub use mint::{GitHubApp, Mint, Provider};
+pub use source::{Source, Vault};
 
 use super::{
     Flaw,
@@ -11,7 +20,7 @@ use super::{
     route::Route,
     rule::Rule,
     ruleset::RuleSet,
-    spec::{CredentialSpec, InjectSpec, SecretSource},
+    spec::{CredentialSpec, InjectSpec, LocalSource, SigV4Spec},
 };
 use crate::{
     address::{Authority, NodeAddresses},
@@ -25,6 +34,35 @@ pub enum Injection {
     Header { name: HeaderName, scheme: Option<String> },
     Basic { user: String },
     Query { name: String },
+    SigV4(Arc<SigV4>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct SigV4 {
+    pub service: String,
+    pub region: String,
+    pub access_key_id: Option<String>,
+    pub allow_copy: bool,
+}
+
+impl SigV4 {
+    fn read(spec: &SigV4Spec) -> Result<Self, Flaw> {
+        let word = |text: &Option<String>| text.clone().filter(|it| Self::is_word(it));
+        let Some((service, region)) = word(&spec.service).zip(word(&spec.region)) else {
+            let remedy = "write it like `{sigv4: {service: s3, region: us-east-1}}`";
+            return Err(("a signature needs one service and one region".into(), remedy));
+        };
+        if word(&spec.access_key_id) != spec.access_key_id {
+            return Err(("`accessKeyId` is not a key's id".into(), "the secret key goes under `secret`"));
+        }
+        Ok(Self { service, region, access_key_id: spec.access_key_id.clone(), allow_copy: spec.allow_copy })
+    }
+
+    /// Whether it can stand in the `Credential` of a signature.
+    pub fn is_word(text: &str) -> bool {
+        (1..=128).contains(&text.len())
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    }
 }
 
 impl Injection {
@@ -35,6 +73,7 @@ impl Injection {
             Self::Header { .. } => "header",
             Self::Basic { .. } => "basic",
             Self::Query { .. } => "query",
+            Self::SigV4(_) => "sigv4",
         }
     }
 
@@ -54,6 +93,7 @@ impl Injection {
                 Err(("only a header takes a `scheme`".into(), "write `inject: {header: authorization}`"))
             }
             (InjectSpec::Bearer, _) => Ok(Self::Bearer),
+            (InjectSpec::Sigv4(spec), _) => Ok(Self::SigV4(SigV4::read(spec)?.into())),
             (InjectSpec::Basic(user), _) if user.contains(':') || user.contains(char::is_control) => {
                 Err(("this is not a user name".into(), "give only the user: the secret is the password"))
             }
@@ -76,7 +116,7 @@ fn steers_the_request(name: &HeaderName) -> bool {
 
 pub struct Credential {
     pub name: Name,
-    pub source: SecretSource,
+    pub source: Source,
     pub injection: Injection,
     pub placeholder_env: Option<String>,
     pub disabled: bool,
@@ -101,7 +141,7 @@ impl Credential {
         }
         let hosts = findings.read_each(&place.key("hosts"), &spec.hosts, read_host);
         let paths = spec.paths.as_ref().map(|paths| read_paths(paths, &place.key("paths"), findings));
-        let source = findings.check(&place.key("secret"), read_source(spec.secret.as_ref()));
+        let source = Source::read(spec, node, place, findings);
 
         let missing =
             ("the form of the secret is missing".into(), "add `inject: bearer`, or `{header: NAME}`");
@@ -109,6 +149,7 @@ impl Credential {
         let injection = injection.and_then(|inject| Injection::read(inject, spec.scheme.as_ref()));
         let injection = findings.check(&place.key("inject"), injection);
 
+        check_combinations(spec, place, findings);
         if let Some(variable) = &spec.placeholder_env {
             findings.check(&place.key("placeholderEnv"), check_variable(variable));
         }
@@ -132,7 +173,7 @@ impl Credential {
     pub(super) fn withdrawn(name: &str) -> Result<Self, (String, String)> {
         Ok(Self {
             name: read_name(name)?,
-            source: SecretSource::Store(String::new()),
+            source: Source { local: LocalSource::Store(String::new()), vault: None, mint: None },
             injection: Injection::Bearer,
             placeholder_env: None,
             disabled: true,
@@ -142,6 +183,13 @@ impl Credential {
             hosts: Vec::new(),
             paths: None,
         })
+    }
+
+    /// The variables that a run gets with an inert value. AWS's clients send nothing without theirs.
+    pub fn placeholders(&self) -> impl Iterator<Item = &str> {
+        let signs = matches!(self.injection, Injection::SigV4(_));
+        let aws = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].into_iter().filter(move |_| signs);
+        self.placeholder_env.as_deref().into_iter().chain(aws)
     }
 
     pub(super) fn is_withdrawn(&self) -> bool {
@@ -187,20 +235,19 @@ fn read_paths(paths: &[String], place: &Place, findings: &mut Findings) -> RuleS
     bounds
 }
 
-fn read_source(source: Option<&SecretSource>) -> Result<SecretSource, Flaw> {
-    let source = source
-        .ok_or(("the secret's source is missing".into(), "add `secret: {env: NAME}`, or `{file: PATH}`"))?;
-    match source {
-        SecretSource::Env(variable) => check_variable(variable)?,
-        SecretSource::Store(name) if name.parse::<Name>().is_err() => {
-            return Err((
-                "this is not a secret's name".into(),
-                "give the name that `postern secret list` shows",
-            ));
-        }
-        SecretSource::Store(_) | SecretSource::File(_) | SecretSource::Kubernetes { .. } => {}
+fn check_combinations(spec: &CredentialSpec, place: &Place, findings: &mut Findings) {
+    let signs = matches!(spec.inject, Some(InjectSpec::Sigv4(_)));
+    if signs && spec.mint.is_some() {
+        findings.add(&place.key("mint"), "a minted token is no key for `sigv4`", "remove one of the two");
     }
-    Ok(source.clone())
+    if spec.in_tools && (signs || spec.mint.is_some() || spec.vault().is_some()) {
+        let problem = "a tool cannot be given a secret that is minted, read from Vault or used to sign";
+        findings.add(
+            &place.key("inTools"),
+            problem,
+            "remove it: a tool's requests get the credential anyway",
+        );
+    }
 }
 
 fn check_variable(name: &str) -> Result<(), Flaw> {

@@ -9,7 +9,7 @@ use http::{
 };
 
 use super::exchange::Exchange;
-use crate::{credentials::is_credential_header, policy::Service, redact::Needles, text::same_header};
+use crate::{credentials::is_credential_header, policy::Service, redact::NeedleSet, text::same_header};
 
 const HOP_BY_HOP: &[&str] = &[
     "connection",
@@ -120,7 +120,7 @@ pub fn prepare_outbound(headers: &mut HeaderMap, service: &Service) {
     }
 }
 
-fn mask_value(name: &HeaderName, value: &[u8], needles: &Needles) -> Option<(Vec<u8>, u64)> {
+fn mask_value(name: &HeaderName, value: &[u8], needles: &NeedleSet) -> Option<(Vec<u8>, u64)> {
     let as_text = needles.mask(value)?;
     // gRPC's binary metadata has to stay base64, or the client loses the whole status.
     let binary = name.as_str().ends_with("-bin").then(|| {
@@ -134,7 +134,8 @@ fn mask_value(name: &HeaderName, value: &[u8], needles: &Needles) -> Option<(Vec
 
 /// For a response's head, and its trailers too.
 pub fn contain_inbound(headers: &mut HeaderMap, exchange: &Exchange) {
-    let needles = exchange.needles();
+    let needles = exchange.needles().map(|it| it.now());
+    let needles = needles.as_deref();
     let drop_cookies = needles.is_some() && !exchange.permit.service().keep_set_cookie;
     let holds_secret = |name: &HeaderName| needles.is_some_and(|it| it.occurs_ignoring_case(name.as_ref()));
     let mut masked = headers.keys().filter(|name| holds_secret(name)).count() as u64;

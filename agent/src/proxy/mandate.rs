@@ -5,12 +5,12 @@ use std::{borrow::Cow, sync::Arc};
 use super::request_body::RequestBody;
 use crate::{
     address::Authority,
-    audit::{Kind, Record},
-    credentials::Keyring,
+    audit::{AuditLog, Kind, Record},
+    credentials::{Courier, Keyring},
     limits::Limits,
     policy::{Permit, Scope, Transport},
     tasks::Tasks,
-    upstream::{Dialler, Pool},
+    upstream::{Dialler, Errands, Pool},
 };
 
 /// A scope with the secrets and connections that belong to it. They are replaced together, so that no
@@ -24,6 +24,15 @@ pub struct Mandate {
 impl Mandate {
     pub fn new(scope: Arc<Scope>, keyring: Keyring, dialler: Arc<Dialler>, tasks: Tasks) -> Self {
         Self { scope, keyring, pool: Pool::new(dialler, tasks) }
+    }
+
+    /// For the calls that its credentials need.
+    pub fn courier(&self, audit: &Arc<AuditLog>) -> Arc<dyn Courier> {
+        Arc::new(Errands {
+            dialler: self.pool.dialler().clone(),
+            audit: audit.clone(),
+            scope: self.scope.clone(),
+        })
     }
 
     pub(super) fn limits(&self) -> &Limits {

@@ -29,7 +29,7 @@ mod words;
 pub use decoder::Decoder;
 pub use grpc::GrpcRedactor;
 pub use grpc_inflater::GrpcInflater;
-pub use needles::Needles;
+pub use needles::{NeedleSet, Needles};
 pub use secret::{MAX_SECRET_BYTES, MIN_SECRET_BYTES, Unmaskable, check_maskable};
 pub use stream::Redactor;
 pub use websocket::WebSocketRedactor;

@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
 
 use super::alphabet::Alphabet;
 use super::index::Index;
@@ -16,17 +19,42 @@ const LENGTH_CLASSES: [usize; 4] = [128, 512, 2048, MAX_SECRET_BYTES];
 /// Two layers of `\u0041` on every character spell one byte with 36.
 const MAX_EXPANSION: usize = 40;
 
-/// A set of secrets to mask. It is wiped on drop.
-pub struct Needles {
+/// The secrets to mask. They can be replaced under the streams that use them, so that a token minted now is
+/// masked in a response that began earlier.
+pub struct Needles(ArcSwap<NeedleSet>);
+
+impl Needles {
+    /// An empty set matches nothing.
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, Unmaskable> {
+        NeedleSet::new(secrets).map(|set| Self(ArcSwap::from_pointee(set)))
+    }
+
+    /// On an error nothing has changed.
+    pub fn replace<'a>(&self, secrets: impl IntoIterator<Item = &'a [u8]>) -> Result<(), Unmaskable> {
+        NeedleSet::new(secrets).map(|set| self.0.store(set.into()))
+    }
+
+    /// For several searches in a row. It is not to be kept.
+    pub fn now(&self) -> Guard<Arc<NeedleSet>> {
+        self.0.load()
+    }
+
+    /// See [`NeedleSet::mask`].
+    pub fn mask(&self, whole: &[u8]) -> Option<(Vec<u8>, u64)> {
+        self.now().mask(whole)
+    }
+}
+
+/// The secrets at one moment. It is wiped on drop.
+pub struct NeedleSet {
     index: Index,
     numbers: Vec<Number>,
     alphabet: &'static Alphabet,
     reach: usize,
 }
 
-impl Needles {
-    /// Compiles `secrets`. An empty set matches nothing.
-    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, Unmaskable> {
+impl NeedleSet {
+    fn new<'a>(secrets: impl IntoIterator<Item = &'a [u8]>) -> Result<Self, Unmaskable> {
         let secrets: Vec<&[u8]> = secrets.into_iter().collect();
         let mut literals = Vec::new();
         let mut numbers = Vec::new();

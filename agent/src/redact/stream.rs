@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::mask;
-use super::needles::Needles;
+use super::needles::{NeedleSet, Needles};
 
 /// Kept from the judged part of a long word, so that what follows is read as it would be in one
 /// piece. It is also the period of a run of backslashes under eight layers of JSON.
@@ -37,28 +37,33 @@ impl Redactor {
 
     /// Takes the next chunk, and appends to `out` whatever may be released.
     pub fn push(&mut self, mut chunk: Bytes, out: &mut VecDeque<Bytes>) {
-        if self.needles.is_empty() {
+        let needles = self.needles.now();
+        if needles.is_empty() && self.word.is_empty() {
             return release(chunk, out);
         }
-        let unfinished = self.needles.alphabet().trailing(&chunk);
+        let unfinished = needles.alphabet().trailing(&chunk);
         if unfinished < chunk.len() {
-            self.finish(chunk.split_to(chunk.len() - unfinished), out);
+            self.judge_all(&needles, chunk.split_to(chunk.len() - unfinished), out);
         }
-        self.hold(&chunk, out);
+        self.hold(&needles, &chunk, out);
     }
 
     /// Takes the last chunk of a body or message, and releases everything. Another may follow.
-    pub fn finish(&mut self, mut last: Bytes, out: &mut VecDeque<Bytes>) {
+    pub fn finish(&mut self, last: Bytes, out: &mut VecDeque<Bytes>) {
+        self.judge_all(&self.needles.now(), last, out);
+    }
+
+    fn judge_all(&mut self, needles: &NeedleSet, mut last: Bytes, out: &mut VecDeque<Bytes>) {
         if !self.word.is_empty() {
-            let rest_of_word = last.split_to(self.needles.alphabet().leading(&last));
-            self.hold(&rest_of_word, out);
+            let rest_of_word = last.split_to(needles.alphabet().leading(&last));
+            self.hold(needles, &rest_of_word, out);
             // The boundary goes with the word, since it may complete an escape: `\"`.
             self.word.extend_from_slice(&last.split_to(last.len().min(1)));
-            self.judge_up_to(self.word.len(), out);
+            self.judge_up_to(needles, self.word.len(), out);
             self.word.clear();
             (self.judged, self.released) = (0, 0);
         }
-        match self.needles.mask(&last) {
+        match needles.mask(&last) {
             None => release(last, out),
             Some((copy, masks)) => {
                 self.masked += masks;
@@ -73,20 +78,20 @@ impl Redactor {
     }
 
     /// Adds to the unfinished word, and releases its start once it is too long to hold.
-    fn hold(&mut self, bytes: &[u8], out: &mut VecDeque<Bytes>) {
-        let reach = self.needles.reach();
+    fn hold(&mut self, needles: &NeedleSet, bytes: &[u8], out: &mut VecDeque<Bytes>) {
+        let reach = needles.reach();
         for piece in bytes.chunks(4 * reach) {
             self.word.extend_from_slice(piece);
             // Waiting for twice the reach keeps the work linear however small the chunks are.
             if self.word.len() - self.judged > 2 * reach {
-                self.judge_up_to(self.word.len() - reach, out);
+                self.judge_up_to(needles, self.word.len() - reach, out);
                 self.forget_judged();
             }
         }
     }
 
-    fn judge_up_to(&mut self, end: usize, out: &mut VecDeque<Bytes>) {
-        let mut spans = self.needles.spans(&self.word);
+    fn judge_up_to(&mut self, needles: &NeedleSet, end: usize, out: &mut VecDeque<Bytes>) {
+        let mut spans = needles.spans(&self.word);
         spans.retain(|span| (self.judged..end).contains(&span.start));
         let (copy, masks) = mask::apply(&self.word, &spans, self.released, end);
         self.judged = end;

@@ -10,7 +10,7 @@ use crate::{
     files,
     policy::{
         Context, Policy, PolicySpec, parse_certificates,
-        spec::{CredentialSpec, SecretSource, UpstreamSpec},
+        spec::{CredentialSpec, UpstreamSpec},
     },
 };
 
@@ -86,9 +86,10 @@ pub fn inline_files(
     place: &Place,
     findings: &mut Findings,
 ) {
-    if let Some(SecretSource::File(path)) = &mut credential.secret {
+    let at_secret = credential.local_source_place(place);
+    if let Some(path) = credential.secret_file_mut() {
         if path.starts_with("~") {
-            findings.add(&place.key("secret"), "`~` could mean root's home or yours", "write the path out");
+            findings.add(&at_secret, "`~` could mean root's home or yours", "write the path out");
         }
         *path = folder.join(&path);
         let real = path.canonicalize().unwrap_or_else(|_| path.clone());
@@ -98,13 +99,15 @@ pub fn inline_files(
             .any(|own| real.starts_with(own.canonicalize().as_ref().unwrap_or(own)))
         {
             findings.add(
-                &place.key("secret"),
+                &at_secret,
                 "this file is among Postern's own",
                 "keep the secret outside the state folder",
             );
         }
     }
-    inline_ca(&mut credential.upstream, folder, place, findings);
+    for (owner, upstream) in credential.upstreams_mut(place) {
+        inline_ca(upstream, folder, &owner, findings);
+    }
 }
 
 fn inline_ca(upstream: &mut Option<UpstreamSpec>, folder: &Path, owner: &Place, findings: &mut Findings) {

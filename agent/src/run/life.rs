@@ -1,10 +1,11 @@
 //! One run, from its doors opening to its lock being lifted. Every method may block.
 
-use std::{fs, sync::Arc, time::SystemTime};
+use std::{borrow::Borrow, fs, sync::Arc, time::SystemTime};
 
 use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use super::{
     enrol::Home,
@@ -34,6 +35,8 @@ pub struct Run {
     pub ledger: Arc<Ledger>,
     pub(super) home: Home,
     pub(super) life: Mutex<Life>,
+    /// Has a receiver while its minted tokens are being revoked.
+    pub(super) revoking: watch::Sender<()>,
 }
 
 pub(super) struct Life {
@@ -84,6 +87,7 @@ impl Run {
             ledger: ledger.into(),
             home,
             life: Mutex::new(life),
+            revoking: watch::Sender::new(()),
         }
     }
 
@@ -244,9 +248,29 @@ impl Run {
     }
 
     pub(super) fn stop_serving(&self, life: &mut Life, node: &Node, reason: Refusal) {
-        life.gateway.take().iter().for_each(|gateway| gateway.close(reason));
+        if let Some(gateway) = life.gateway.take() {
+            gateway.close(reason);
+            self.revoke_tokens(node, &gateway.mandate());
+        }
         self.close_doors(life, node);
         life.expiry.take().iter().for_each(Tasks::close);
+    }
+
+    /// Does not wait for the providers.
+    fn revoke_tokens(&self, node: &Node, mandate: &Mandate) {
+        if let Some(work) = mandate.keyring.end(mandate.courier(&self.audit)) {
+            let under_way = self.revoking.subscribe();
+            node.runtime.spawn(async move {
+                work.await;
+                drop(under_way);
+            });
+        }
+    }
+
+    fn await_revocations(&self, node: &Node) {
+        if self.revoking.receiver_count() > 0 {
+            node.runtime.block_on(self.revoking.closed());
+        }
     }
 
     pub(super) fn note_problem(&self, life: &mut Life, outcome: Result<()>) {
@@ -289,10 +313,15 @@ impl Run {
         });
     }
 
-    /// Ends it, and seals its log with the kernel's last drops in it.
+    /// Ends it, waits until its tokens are revoked, and seals its log with the kernel's last drops in it.
     pub fn finish(&self, node: &Node, ending: Ending) {
         self.end(node, ending);
-        if !self.audit.is_sealed() {
+        self.await_revocations(node);
+        self.seal_if_settled(node);
+    }
+
+    pub(super) fn seal_if_settled(&self, node: &Node) {
+        if !self.audit.is_sealed() && self.revoking.receiver_count() == 0 {
             node.settle_drops(std::slice::from_ref(&self));
             self.ledger.save();
             self.audit.seal();
@@ -319,10 +348,20 @@ impl Run {
 
     /// Lets go of it, and leaves it locked.
     pub fn suspend(&self, node: &Node) {
-        self.drain(node);
-        self.stop_serving(&mut self.life.lock(), node, Refusal::ShuttingDown);
-        self.ledger.save();
-        self.audit.checkpoint();
+        Self::suspend_all(&[self], node);
+    }
+
+    /// None waits for another's tokens to be revoked.
+    pub fn suspend_all(runs: &[impl Borrow<Self>], node: &Node) {
+        for run in runs.iter().map(Borrow::borrow) {
+            run.drain(node);
+            run.stop_serving(&mut run.life.lock(), node, Refusal::ShuttingDown);
+            run.ledger.save();
+        }
+        for run in runs.iter().map(Borrow::borrow) {
+            run.await_revocations(node);
+            run.audit.checkpoint();
+        }
     }
 
     /// Seals the CA's key with the newest master key. False if it could not be opened.

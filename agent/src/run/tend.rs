@@ -34,7 +34,9 @@ impl Run {
             return self.note_problem(&mut life, outcome);
         }
         drop(life);
-        self.finish(node, Ending::now("removed"));
+        // While its tokens are being revoked, sealing is left to a later round.
+        self.end(node, Ending::now("removed"));
+        self.seal_if_settled(node);
         if gone && self.audit.is_sealed() {
             self.release(node);
         }

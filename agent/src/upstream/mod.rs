@@ -2,12 +2,14 @@
 
 mod corporate;
 mod dial;
+mod errands;
 mod pool;
 mod resolve;
 mod tls;
 
 pub use corporate::CorporateProxy;
 pub use dial::{Dialler, DiallerSettings, own_addresses};
+pub use errands::Errands;
 pub use pool::{Connection, Pool, SendError, Speak};
 pub use tls::{crypto, public_roots};
 

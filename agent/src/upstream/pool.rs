@@ -215,6 +215,11 @@ impl<B: Body + 'static> Connection<B> {
         self.link.address
     }
 
+    /// What `send` gives as the request's host.
+    pub fn host(&self) -> &HeaderValue {
+        &self.link.authority.1
+    }
+
     pub fn is_http2(&self) -> bool {
         matches!(self.link.sender, Sender::Http2(_))
     }

@@ -129,10 +129,10 @@ fn a_nearby_number_is_left_alone() {
 #[test]
 fn header_names_are_searched_without_case() {
     let needles = needles(&["Secret-Value"]);
-    assert!(needles.occurs_ignoring_case(b"x-secret-value-seen"));
-    assert!(needles.occurs_ignoring_case(b"x-secret%2dvalue"));
-    assert!(needles.occurs_ignoring_case(b"u2vjcmv0lvzhbhvl"));
-    assert!(!needles.occurs_ignoring_case(b"x-secret-valu"));
+    assert!(needles.now().occurs_ignoring_case(b"x-secret-value-seen"));
+    assert!(needles.now().occurs_ignoring_case(b"x-secret%2dvalue"));
+    assert!(needles.now().occurs_ignoring_case(b"u2vjcmv0lvzhbhvl"));
+    assert!(!needles.now().occurs_ignoring_case(b"x-secret-valu"));
 }
 
 #[test]

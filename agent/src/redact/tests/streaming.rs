@@ -10,6 +10,17 @@ use super::{drain, needles, redact, split};
 const KEY: &str = "key/0123456789abcdefghijklmnopqrstuvwxyz";
 
 #[test]
+fn a_secret_that_is_added_is_masked_in_a_stream_that_has_begun() {
+    let needles = needles(&[KEY]);
+    let (mut redactor, mut out) = (Redactor::new(needles.clone()), VecDeque::new());
+    redactor.push("before half-a-wo".into(), &mut out);
+    needles.replace([KEY.as_bytes(), b"a later token"]).unwrap();
+    redactor.push("rd a later".into(), &mut out);
+    redactor.finish(" token after".into(), &mut out);
+    assert_eq!(Vec::from(out).concat(), b"before half-a-word ************* after");
+}
+
+#[test]
 fn only_the_unfinished_word_is_held() {
     for (secret, chunk, released) in [
         (KEY, "data: hello wor", "data: hello "),
@@ -71,7 +82,7 @@ fn an_endless_word_is_held_in_bounded_memory() {
 fn a_secret_is_caught_wherever_a_long_word_is_cut() {
     let escape = |text: &str| -> String { text.bytes().map(|byte| format!("\\u{byte:04x}")).collect() };
     let needles = needles(&[KEY]);
-    let cut = needles.reach() + 1;
+    let cut = needles.now().reach() + 1;
     for spelling in [KEY.to_owned(), escape(&escape(KEY))] {
         for start in [cut - spelling.len(), cut - 20, cut - 1, cut, 2 * cut - 20] {
             let body = ["-".repeat(start), spelling.clone(), "-".repeat(2 * cut)];
