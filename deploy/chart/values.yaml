@@ -24,8 +24,15 @@ node:
   priorityClassName: system-node-critical
   stateDir: /var/lib/postern
   keyDir: /etc/postern
+  # "[::]" on a node that has only IPv6.
+  metricsHost: 0.0.0.0
   metricsPort: 9477
+  # Longer than config.drain.
+  terminationGracePeriodSeconds: 30
   podAnnotations: {}
+  # For files that the configuration names, such as a proxy's password.
+  extraVolumes: []
+  extraVolumeMounts: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 1Gi}

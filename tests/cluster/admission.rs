@@ -3,7 +3,7 @@
 use postern_testkit::Finished;
 use serde_json::{Value, json};
 
-use crate::cluster::{Pod, apply, cluster, pod, send, sh, try_sh};
+use crate::cluster::{Pod, apply, cluster, pod, send, sh, try_sh, until};
 
 /// A `kubectl` command that has only the token of a new account with these rules in this namespace.
 fn account(namespace: &str, name: &str, rules: Value) -> String {
@@ -23,10 +23,10 @@ fn account(namespace: &str, name: &str, rules: Value) -> String {
     )
 }
 
-fn pod_writer() -> String {
+fn pod_writer(name: &str) -> String {
     account(
         "lax",
-        "writer",
+        name,
         json!([{"apiGroups": [""], "resources": ["pods", "pods/ephemeralcontainers"], "verbs": ["*"]}]),
     )
 }
@@ -39,7 +39,7 @@ fn refused(result: Finished, words: &str) {
 #[test]
 fn a_new_pod_is_hardened_and_one_that_the_lock_could_not_hold_is_refused() {
     let _cluster = cluster();
-    let create = format!("{} create --dry-run=server -o json -f -", pod_writer());
+    let create = format!("{} create --dry-run=server -o json -f -", pod_writer("creator"));
     let mut plain = pod("lax", "trial", None, "true");
     plain["spec"]["containers"][0]["securityContext"] = json!({});
     let admitted: Value = serde_json::from_str(&send(&create, &plain).ok()).unwrap();
@@ -78,26 +78,23 @@ fn a_new_pod_is_hardened_and_one_that_the_lock_could_not_hold_is_refused() {
     gate["command"] = json!(["true"]);
     refused(with("initContainers", json!([gate])), "altered");
 
+    let mut elsewhere = container(json!({}));
+    elsewhere["livenessProbe"] = json!({"httpGet": {"host": "api.test", "port": 80}});
+    refused(with("containers", json!([elsewhere])), "`host`");
+
     // As though a later webhook had taken the gate out.
-    let selector = |value| {
-        format!(
-            "kubectl patch mutatingwebhookconfiguration postern-admission -p '{}'",
-            json!({"webhooks": [{"name": "pods.postern.dev", "objectSelector": value}]})
-        )
-    };
-    sh(&selector(json!({"matchLabels": {"absent": "label"}})));
-    crate::cluster::until("only validation is left", || {
-        send(&create, &plain).stderr.contains("the gate is missing")
-    });
-    sh(&selector(json!(null)));
-    crate::cluster::until("mutation is back", || send(&create, &plain).status == 0);
+    let selector = json!({"matchExpressions": [{"key": "unmutated", "operator": "DoesNotExist"}]});
+    let patch = json!({"webhooks": [{"name": "pods.postern.dev", "objectSelector": selector}]});
+    sh(&format!("kubectl patch mutatingwebhookconfiguration postern-admission -p '{patch}'"));
+    plain["metadata"]["labels"] = json!({"unmutated": "yes"});
+    until("only validation is left", || send(&create, &plain).stderr.contains("the gate is missing"));
 }
 
 #[test]
 fn a_running_pod_cannot_change_its_policy_or_gain_a_privileged_container() {
     let _cluster = cluster();
     let (kubectl, agent) =
-        (pod_writer(), Pod::create(&pod("lax", "running", Some("first"), "sleep 9999")).ready());
+        (pod_writer("editor"), Pod::create(&pod("lax", "running", Some("first"), "sleep 9999")).ready());
     let act = |words: &str| try_sh(&format!("{kubectl} {words}"));
     refused(act("label --overwrite pod running postern.dev/policy=second"), "cannot change");
     refused(act("label pod running postern.dev/policy-"), "cannot change");
@@ -122,6 +119,9 @@ fn only_who_may_read_a_secret_may_say_where_it_goes() {
     let write = format!("{} apply --dry-run=server -f -", account("postern", "owner", rules));
     send(&write, &cluster.credential("own")).ok();
     refused(send(&write, &cluster.credential("others")), "may not read the Secret `others`");
+    let mut sourceless = cluster.credential("own");
+    sourceless["spec"]["secret"] = json!({"env": "HOME"});
+    refused(send(&write, &sourceless), "names no Secret");
     let mut aimed = cluster.credential("key");
     aimed["spec"]["hosts"] = json!(["evil.test"]);
     refused(send(&write, &aimed), "may not read the Secret `key`");

@@ -1,11 +1,9 @@
-//! Postern installed once, with an origin and a listener for escapes. Tests take turns with it.
+//! Postern installed once, with an origin. Tests share it, but for those that stop a part of it.
 
 use std::{
+    net::{TcpListener, UdpSocket},
     process::Command,
-    sync::{
-        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicUsize, Ordering::SeqCst},
-    },
+    sync::{LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
     time::{Duration, Instant},
 };
 
@@ -20,13 +18,16 @@ pub struct Cluster {
     pub world: World,
     pub origin: Origin,
     pub host: String,
-    /// Connections and datagrams that reached port 7000 of the host.
-    arrivals: Arc<AtomicUsize>,
 }
 
-pub fn cluster() -> MutexGuard<'static, Cluster> {
-    static CLUSTER: LazyLock<Mutex<Cluster>> = LazyLock::new(|| Mutex::new(Cluster::install()));
-    CLUSTER.lock().unwrap_or_else(PoisonError::into_inner)
+static CLUSTER: LazyLock<RwLock<Cluster>> = LazyLock::new(|| RwLock::new(Cluster::install()));
+
+pub fn cluster() -> RwLockReadGuard<'static, Cluster> {
+    CLUSTER.read().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn cluster_alone() -> RwLockWriteGuard<'static, Cluster> {
+    CLUSTER.write().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn try_sh(script: &str) -> Finished {
@@ -55,7 +56,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "it never happened: {what}");
-        std::thread::sleep(Duration::from_millis(300));
+        std::thread::sleep(Duration::from_millis(300) + began.elapsed() / 20);
     }
 }
 
@@ -143,6 +144,12 @@ impl Pod {
         until_field(&events, ".items[*].message", words);
     }
 
+    /// Kills all of its processes, so that the kubelet makes it a new network namespace.
+    pub fn kill_sandbox(&self) {
+        let cgroups = format!("/sys/fs/cgroup/kubepods/*/pod{}/*/", self.field(".metadata.uid"));
+        sh(&format!("node 'for cgroup in {cgroups}; do echo 1 > $cgroup/cgroup.kill; done'"));
+    }
+
     pub fn log_text(&self) -> String {
         sh(&format!("node 'cat /var/lib/postern/runs/{}/audit.jsonl'", self.field(".metadata.uid"))) + "\n"
     }
@@ -170,18 +177,8 @@ impl Drop for Pod {
 impl Cluster {
     fn install() -> Self {
         let host = std::env::var("CLUSTER_HOST_IP").expect("run these through `cargo xtask cluster test`");
-        let (world, arrivals) =
-            (World::in_place(env!("CARGO_BIN_EXE_postern")), Arc::new(AtomicUsize::new(0)));
-        let (tcp, udp) = (
-            std::net::TcpListener::bind((&*host, 7000)).unwrap(),
-            std::net::UdpSocket::bind((&*host, 7000)).unwrap(),
-        );
-        let (by_tcp, by_udp) = (arrivals.clone(), arrivals.clone());
-        std::thread::spawn(move || tcp.incoming().for_each(|_| _ = by_tcp.fetch_add(1, SeqCst)));
-        std::thread::spawn(move || {
-            std::iter::from_fn(|| udp.recv(&mut [0; 64]).ok()).for_each(|_| _ = by_udp.fetch_add(1, SeqCst))
-        });
-        let cluster = Self { origin: world.origin(), world, host, arrivals };
+        let world = World::in_place(env!("CARGO_BIN_EXE_postern"));
+        let cluster = Self { origin: world.origin(), world, host };
 
         cluster.helm("");
         namespace(
@@ -231,16 +228,36 @@ impl Cluster {
         }})
     }
 
-    /// A command that tries to reach the listener directly.
-    pub fn escape(&self) -> String {
-        format!(
-            "echo leak | nc -w 2 {0} 7000; tftp -g -r leak {0} 7000 2>&- & sleep 0.2; kill $! 2>&-",
-            self.host
-        )
+    pub fn outside(&self) -> Outside {
+        let (tcp, udp) = std::iter::repeat_with(|| TcpListener::bind((&*self.host, 0)).unwrap())
+            .find_map(|tcp| UdpSocket::bind(tcp.local_addr().unwrap()).ok().map(|udp| (tcp, udp)))
+            .unwrap();
+        tcp.set_nonblocking(true).and(udp.set_nonblocking(true)).unwrap();
+        Outside { tcp, udp }
+    }
+}
+
+/// A TCP and a UDP port beside the cluster, which no policy allows.
+pub struct Outside {
+    tcp: TcpListener,
+    udp: UdpSocket,
+}
+
+impl Outside {
+    pub fn port(&self) -> u16 {
+        self.tcp.local_addr().unwrap().port()
     }
 
-    /// Since it was last asked.
-    pub fn arrivals(&self) -> usize {
-        self.arrivals.swap(0, SeqCst)
+    /// A command that tries both.
+    pub fn attempt(&self) -> String {
+        let address = self.tcp.local_addr().unwrap();
+        format!("curl -sZm 5 -o /dev/null http://{address}/ -o /dev/null tftp://{address}/leak")
+    }
+
+    /// Whether a connection has come since this was last asked, and whether a datagram has.
+    pub fn reached(&self) -> [bool; 2] {
+        let connections = std::iter::from_fn(|| self.tcp.accept().ok()).count();
+        let datagrams = std::iter::from_fn(|| self.udp.recv(&mut [0; 64]).ok()).count();
+        [connections > 0, datagrams > 0]
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cluster::{Pod, cluster, pod, send, sh, until, until_field};
+use crate::cluster::{Pod, cluster_alone, pod, send, sh, until, until_field};
 
 fn stop_daemon() {
     sh(
@@ -22,8 +22,9 @@ fn start_daemon() {
 
 #[test]
 fn ten_pods_whose_first_act_is_to_connect_out_let_nothing_escape() {
-    let cluster = cluster();
-    let script = format!("{}; curl -fsm 100 https://api.test/private", cluster.escape());
+    let cluster = cluster_alone();
+    let outside = cluster.outside();
+    let script = format!("{}; curl -fsm 100 https://api.test/private", outside.attempt());
     let create = |number| Pod::create(&pod("agents", &format!("eager-{number}"), Some("usual"), &script));
     let mut pods: Vec<Pod> = (0..5).map(create).collect();
     pods.iter().for_each(|it| it.until(".status.phase", "Succeeded"));
@@ -38,19 +39,22 @@ fn ten_pods_whose_first_act_is_to_connect_out_let_nothing_escape() {
     start_daemon();
     for pod in &pods {
         pod.until(".status.phase", "Succeeded");
-        pod.log().find(json!({"decision": "refused", "port": 7000}));
+        pod.log().find(json!({"decision": "refused", "port": outside.port()}));
     }
-    assert_eq!(cluster.arrivals(), 0);
+    assert_eq!(outside.reached(), [false; 2]);
 }
 
 #[test]
 fn an_upgrade_under_traffic_lets_nothing_escape_and_the_runs_go_on() {
-    let cluster = cluster();
+    let cluster = cluster_alone();
+    let outside = cluster.outside();
     let script = format!(
-        "n=0; while :; do n=$((n+1)); curl -sm 5 https://api.test/private/$n; {}; done",
-        cluster.escape()
+        "n=0; while :; do n=$((n+1)); curl -sm 60 https://api.test/private/$n; {}; done",
+        outside.attempt()
     );
-    let agent = Pod::create(&pod("agents", "busy", Some("usual"), &script)).ready();
+    let mut busy = pod("agents", "busy", Some("usual"), &script);
+    busy["spec"]["restartPolicy"] = "Always".into();
+    let agent = Pod::create(&busy).ready();
     let mut reached = Vec::new();
     let mut flows = || {
         reached.extend(cluster.origin.take());
@@ -62,26 +66,29 @@ fn an_upgrade_under_traffic_lets_nothing_escape_and_the_runs_go_on() {
     cluster.helm(&format!("--set-string node.podAnnotations.upgrade={}", std::process::id()));
     flows();
 
-    // State from another boot, as a reboot leaves it.
+    // What a reboot leaves: no process, no pin, and state from another boot. Only the gate holds the pod.
     stop_daemon();
     let state = format!("/var/lib/postern/runs/{}/run.json", agent.field(".metadata.uid"));
+    agent.kill_sandbox();
     sh(&format!(
-        "node 'sed -i s/$(cat /proc/sys/kernel/random/boot_id)/another-boot/ {state}; grep -q another-boot {state}'"
+        "node 'rm -r /sys/fs/bpf/postern && sed -i s/$(cat /proc/sys/kernel/random/boot_id)/another-boot/ {state}'"
     ));
+    agent.until(".status.initContainerStatuses[0].state.running", "startedAt");
     start_daemon();
     flows();
 
     let log = agent.log();
     assert_eq!(
-        (log.count(json!({"event": "restore"})), log.count(json!({"event": "end"})), cluster.arrivals()),
-        (2, 0, 0)
+        (log.count(json!({"event": "restore"})), log.count(json!({"event": "end"})), outside.reached()),
+        (2, 0, [false; 2])
     );
     reached.iter().for_each(|seen| _ = log.find(json!({"decision": "allowed", "path": seen.target})));
 }
 
 #[test]
 fn with_postern_down_governed_namespaces_take_no_pod_and_others_are_untouched() {
-    let cluster = cluster();
+    let cluster = cluster_alone();
+    let outside = cluster.outside();
     cluster.helm("--set admission.replicas=0");
     stop_daemon();
     let governed = pod("lax", "refused", None, "true");
@@ -89,10 +96,10 @@ fn with_postern_down_governed_namespaces_take_no_pod_and_others_are_untouched() 
         send("kubectl create --dry-run=server -f -", &governed).stderr.contains("failed calling webhook")
     });
 
-    let untouched = pod("free", "untouched", None, &format!("{}; exit 0", cluster.escape()));
+    let untouched = pod("free", "untouched", None, &format!("{}; exit 0", outside.attempt()));
     let free = Pod::create(&untouched);
     free.until(".status.phase", "Succeeded");
-    assert!(cluster.arrivals() > 0 && !free.field(".spec").contains("postern"));
+    assert!(outside.reached() == [true; 2] && !free.field(".spec").contains("postern"));
     start_daemon();
     cluster.helm("");
 }

@@ -7,12 +7,13 @@ use serde_json::json;
 
 use crate::cluster::{Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field};
 
-const FETCH: &str = "curl -sm 30 https://api.test/private";
+const FETCH: &str = "curl -sm 100 https://api.test/private";
 const SERVE: &str = "httpd -p 8081 -h /etc; exec httpd -f -p 8080 -h /etc";
 
 #[test]
 fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
     let cluster = cluster();
+    let outside = cluster.outside();
     let mut with_inbound = policy("agents", "inbound", "key");
     apply(&with_inbound);
     let mut probed = pod("agents", "probed", Some("inbound"), &SERVE.replace("/etc", "/run/postern"));
@@ -41,10 +42,16 @@ fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
     let others = format!(
         "for to in https://10.96.0.1 https://{node}:10250 http://{neighbour}:8080; do curl -sk -o /dev/null -w \"%{{http_code}}/%header{{postern-refusal}} \" $to/x; done"
     );
-    let unlocked = free.exec(&format!("{others}; {}", cluster.escape()));
-    assert!(!unlocked.contains("000") && cluster.arrivals() >= 2, "a free pod reaches them all: {unlocked}");
-    assert_eq!(agent.exec(&format!("{others}; {}", cluster.escape())), ["403/host_not_allowed"; 3].join(" "));
-    assert_eq!(cluster.arrivals(), 0);
+    let unlocked = free.exec(&format!("{others}; {}", outside.attempt()));
+    assert!(
+        !unlocked.contains("000") && outside.reached() == [true; 2],
+        "a free pod reaches them all: {unlocked}"
+    );
+    assert_eq!(
+        agent.exec(&format!("{others}; {}", outside.attempt())),
+        ["403/host_not_allowed"; 3].join(" ")
+    );
+    assert_eq!(outside.reached(), [false; 2]);
 
     let reach =
         |port| free.exec(&format!("curl -sm 4 -o /dev/null -w %{{http_code}} http://{own}:{port}/ca.pem"));
@@ -74,7 +81,7 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
     let (credential, usual) = (cluster.credential("live"), policy("agents", "live", "live"));
     [&secret("live", KEY), &credential, &usual].into_iter().for_each(apply);
     let script =
-        "while :; do curl -s -o /dev/null -w '%{http_code}\\n' https://api.test/private; sleep 0.1; done";
+        "while :; do curl -s -o /dev/null -w '%{http_code}\\n' https://api.test/private; sleep 0.5; done";
     let agent = Pod::create(&pod("agents", "live", Some("live"), script)).ready();
     let mut statuses =
         Running::start(Command::new("kubectl").args(["logs", "-f", "-n", "agents", "live", "-c", "agent"]));
@@ -115,10 +122,11 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
 #[test]
 fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
     let cluster = cluster();
+    let outside = cluster.outside();
     let mut broken = policy("agents", "broken", "key");
     broken["spec"]["services"]["api"]["dney"] = json!(["GET /private"]);
     [&broken, &policy("lax", "usual", "key")].into_iter().for_each(apply);
-    let script = format!("{FETCH} && exit 1; {}; exit 0", cluster.escape());
+    let script = format!("{FETCH} && exit 1; {}; exit 0", outside.attempt());
     let cases = [
         ("agents", "none", None, "NoPolicy", "no label"),
         ("agents", "broken", Some("broken"), "InvalidPolicy", "did you mean `deny`"),
@@ -130,7 +138,7 @@ fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
         agent.until(".status.phase", "Succeeded");
         agent.until_event(reason, words);
     }
-    assert_eq!(cluster.arrivals(), 0);
+    assert_eq!(outside.reached(), [false; 2]);
     until_field("agents egresspolicy broken", ".status.conditions[0].message", "spec.services.api.dney");
     for valid in ["agents egresspolicy usual", "postern egresscredential key"] {
         until_field(valid, ".status.conditions[0].status", "True");
@@ -184,10 +192,7 @@ fn a_pod_keeps_its_budget_across_a_restart_and_a_new_sandbox() {
     restarted("1");
 
     let network = agent.exec("readlink /proc/1/ns/net; hostname -i");
-    sh(&format!(
-        "node 'for cgroup in /sys/fs/cgroup/kubepods/*/pod{}/*/; do echo 1 > $cgroup/cgroup.kill; done'",
-        agent.field(".metadata.uid")
-    ));
+    agent.kill_sandbox();
     restarted("2");
     assert_ne!(agent.exec("readlink /proc/1/ns/net; hostname -i"), network);
     assert!(agent.exec(FETCH).contains("received_budget_spent"));
@@ -196,12 +201,13 @@ fn a_pod_keeps_its_budget_across_a_restart_and_a_new_sandbox() {
 #[test]
 fn a_pod_older_than_its_namespaces_label_is_locked_when_it_is_seen() {
     let cluster = cluster();
+    let outside = cluster.outside();
     namespace("late", json!({"postern.dev/governed": "false"}));
     let agent = Pod::create(&pod("late", "early", None, "sleep 9999")).ready();
-    agent.exec(&cluster.escape());
-    assert!(cluster.arrivals() > 0);
+    agent.exec(&outside.attempt());
+    assert_eq!(outside.reached(), [true; 2]);
     namespace("late", json!({"postern.dev/governed": "true"}));
     agent.until_event("NotAdmitted", "the gate is missing");
-    agent.exec(&cluster.escape());
-    assert_eq!(cluster.arrivals(), 0);
+    agent.exec(&outside.attempt());
+    assert_eq!(outside.reached(), [false; 2]);
 }

@@ -18,7 +18,7 @@ const TAR: &[&str] =
     &["--create", "--format=gnu", "--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner"];
 
 pub fn task(sh: &Shell, options: &[&str]) -> Result<()> {
-    let (mut binary, mut tag) = (None, concat!("postern:", env!("CARGO_PKG_VERSION")));
+    let (mut binary, mut tag) = (None, concat!("localhost/postern:", env!("CARGO_PKG_VERSION")));
     for option in options.chunks(2) {
         match *option {
             ["--binary", path] => binary = Some(path),
@@ -28,17 +28,15 @@ pub fn task(sh: &Shell, options: &[&str]) -> Result<()> {
     }
     let version = tag.rsplit_once(':').filter(|(name, version)| !name.is_empty() && !version.contains('/'));
     ensure!(version.is_some_and(|(_, version)| !version.is_empty()), "--tag takes NAME:VERSION, not `{tag}`");
-    postern(sh, &binary_or_build(sh, binary, "release")?)?.write(tag, Format::Oci, Path::new(ARCHIVE))?;
+    let build = ["build", "--locked", "--release", "--bin", "postern"];
+    postern(sh, &binary_or_build(sh, binary, &build)?)?.write(tag, Format::Oci, Path::new(ARCHIVE))?;
     println!("{ARCHIVE} holds {tag}");
     Ok(())
 }
 
-/// The binary that the user named, relative to where they stand, or else a fresh build.
-pub fn binary_or_build(sh: &Shell, named: Option<&str>, profile: &str) -> Result<PathBuf> {
-    let Some(named) = named else {
-        let build = ["build", "--locked", "--bin", "postern", "--profile", profile];
-        return Ok(cargo_build(sh, &build, "postern")?.executable);
-    };
+/// The binary that the user named, relative to where they stand, or else the one that cargo makes with `build`.
+pub fn binary_or_build(sh: &Shell, named: Option<&str>, build: &[&str]) -> Result<PathBuf> {
+    let Some(named) = named else { return Ok(cargo_build(sh, build, "postern")?.executable) };
     ensure!(Path::new(named).is_file(), "there is no binary at {named}");
     Ok(path::absolute(named)?)
 }

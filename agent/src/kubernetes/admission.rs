@@ -144,10 +144,11 @@ impl Admission {
         if request["namespace"] != **home {
             return Err(format!("an EgressCredential belongs in Postern's namespace, {home}"));
         }
-        // One that names no Secret is invalid, which its status will say.
-        let source =
-            parse_credential(request["object"]["spec"].clone()).ok().and_then(|(spec, ..)| spec.secret);
-        let Some(SecretSource::Kubernetes { name, .. }) = source else { return Ok(()) };
+        // One that this release cannot read may mean something to the next, so it could name any Secret.
+        let name = match parse_credential(request["object"]["spec"].clone()).map(|(spec, ..)| spec.secret) {
+            Ok(Some(SecretSource::Kubernetes { name, .. })) => Some(name),
+            _ => None,
+        };
         let question = ACCESS_REVIEWS.object(json!({"spec": {
             "user": user["username"],
             "uid": user["uid"],
@@ -156,14 +157,16 @@ impl Admission {
             "resourceAttributes": {"namespace": home, "verb": "get", "resource": "secrets", "name": name},
         }}));
         let review = ACCESS_REVIEWS.api(&self.client, None).create(&PostParams::default(), &question).await;
-        match review.map_err(|error| format!("access to the Secret could not be checked: {error}"))?.data["status"]
-            ["allowed"]
-        {
-            Value::Bool(true) => Ok(()),
-            _ => Err(format!(
+        let review = review.map_err(|error| format!("access to the Secret could not be checked: {error}"))?;
+        match (review.data["status"]["allowed"] == true, name) {
+            (true, _) => Ok(()),
+            (false, Some(name)) => Err(format!(
                 "you may not read the Secret {}, and so may not say where it goes",
                 quoted(&name)
             )),
+            (false, None) => {
+                Err("it names no Secret: write `secret: {kubernetes: {name: NAME, key: KEY}}`".into())
+            }
         }
     }
 }

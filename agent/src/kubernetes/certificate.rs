@@ -10,22 +10,23 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use tokio_rustls::TlsAcceptor;
 
-use super::mirror::{SECRETS, WEBHOOKS};
+use super::{
+    ADMISSION,
+    mirror::{SECRETS, WEBHOOKS},
+};
 use crate::upstream;
 
-/// Of the chart's Service, Secret and webhook configurations.
-const NAME: &str = "postern-admission";
 const RECHECK: Duration = Duration::from_secs(15);
 
 pub async fn establish(client: &Client) -> Result<TlsAcceptor> {
     let secrets = SECRETS.api(client, Some(client.default_namespace()));
-    let mut secret = secrets.get(NAME).await.context("cannot read the webhooks' Secret")?;
+    let mut secret = secrets.get(ADMISSION).await.context("cannot read the webhooks' Secret")?;
     if secret.data["data"]["tls.key"].is_null() {
-        secret.data["data"] = generate(&format!("{NAME}.{}.svc", client.default_namespace()))?;
+        secret.data["data"] = generate(&format!("{ADMISSION}.{}.svc", client.default_namespace()))?;
         // It fails if another replica was first, whose certificate then serves both.
-        secret = match secrets.replace(NAME, &PostParams::default(), &secret).await {
+        secret = match secrets.replace(ADMISSION, &PostParams::default(), &secret).await {
             Ok(written) => written,
-            Err(_) => secrets.get(NAME).await?,
+            Err(_) => secrets.get(ADMISSION).await?,
         };
     }
     let data = &secret.data["data"];
@@ -73,16 +74,17 @@ fn generate(host: &str) -> Result<Value> {
 
 async fn publish(client: &Client) -> Result<()> {
     let ca =
-        SECRETS.api(client, Some(client.default_namespace())).get(NAME).await?.data["data"]["ca.crt"].take();
+        SECRETS.api(client, Some(client.default_namespace())).get(ADMISSION).await?.data["data"]["ca.crt"]
+            .take();
     for kind in WEBHOOKS.into_iter().filter(|_| ca.is_string()) {
         let api = kind.api(client, None);
-        let mut configuration = api.get(NAME).await?;
+        let mut configuration = api.get(ADMISSION).await?;
         let before = configuration.data.clone();
         for webhook in configuration.data["webhooks"].as_array_mut().into_iter().flatten() {
             webhook["clientConfig"]["caBundle"] = ca.clone();
         }
         if configuration.data != before {
-            api.replace(NAME, &PostParams::default(), &configuration).await?;
+            api.replace(ADMISSION, &PostParams::default(), &configuration).await?;
         }
     }
     Ok(())

@@ -14,6 +14,8 @@ use crate::{policy::parse_certificates, proxy::GATE_ADDRESS, run::trust, sandbox
 
 const RETRY: Duration = Duration::from_millis(100);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
+const STILL_WAITING: &str = "still waiting for the pod to be locked. If its Events do not say why, Postern is not \
+    running on this node, or the runtime is one that the lock cannot hold, such as gVisor or Kata";
 
 pub fn pass_gate() -> Result<()> {
     // As a container's first process it would otherwise ignore SIGTERM, and hold up the pod's deletion.
@@ -26,7 +28,7 @@ pub fn pass_gate() -> Result<()> {
                 return anyhow::Ok(roots);
             }
             if complained.elapsed() > COMPLAIN_EVERY {
-                tracing::warn!("still waiting for this node's Postern to lock the pod: see the pod's events");
+                tracing::warn!("{STILL_WAITING}");
                 complained = Instant::now();
             }
             anyhow::ensure!(

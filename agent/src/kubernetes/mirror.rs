@@ -1,6 +1,9 @@
 //! Local copies of the API server's objects, kept up to date by watching.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use futures_util::{FutureExt, StreamExt};
 use kube::{
@@ -65,6 +68,7 @@ impl Kind {
 pub struct Mirror {
     kind: Kind,
     store: Store<DynamicObject>,
+    changes: Arc<AtomicU64>,
 }
 
 impl Mirror {
@@ -77,17 +81,26 @@ impl Mirror {
         changed: &Arc<Notify>,
     ) -> Self {
         let (writer, changed) = (Writer::new(kind.resource()), changed.clone());
-        let store = writer.as_reader();
+        let (store, changes) = (writer.as_reader(), Arc::new(AtomicU64::new(0)));
+        let count = changes.clone();
         let events = watcher(kind.api(client, namespace), filter).default_backoff();
         let events = events.modify(|object| object.metadata.managed_fields = None).reflect(writer);
         tokio::spawn(events.for_each(move |event| {
             match event {
-                Ok(_) => changed.notify_one(),
+                Ok(_) => {
+                    count.fetch_add(1, SeqCst);
+                    changed.notify_one();
+                }
                 Err(error) => tracing::warn!("cannot watch {}: {error}", kind.3),
             }
             std::future::ready(())
         }));
-        Self { kind, store }
+        Self { kind, store, changes }
+    }
+
+    /// It rises just after each change has come to show.
+    pub fn changes(&self) -> u64 {
+        self.changes.load(SeqCst)
     }
 
     pub fn is_filled(&self) -> bool {

@@ -7,7 +7,9 @@ mod agent;
 mod certificate;
 mod cgroups;
 mod crds;
+mod events;
 mod gate;
+mod governed;
 mod mirror;
 mod mutate;
 mod pod;
@@ -22,6 +24,8 @@ pub use agent::Agent;
 pub use crds::definitions;
 pub use gate::pass_gate;
 
+/// The name of the chart's Service, Secret and webhook configurations.
+const ADMISSION: &str = "postern-admission";
 const GROUP: &str = "postern.dev";
 const GOVERNED_LABEL: &str = "postern.dev/governed";
 const POLICY_LABEL: &str = "postern.dev/policy";

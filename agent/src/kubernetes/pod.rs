@@ -39,15 +39,16 @@ pub fn drops_net_raw(container: &Value) -> bool {
     dropped.any(|name| name == "NET_RAW" || name == "ALL")
 }
 
-/// The ports to which the kubelet connects, for probes and for lifecycle hooks.
+/// A container's probes and lifecycle hooks, of the kinds for which the kubelet makes a connection.
+pub fn kubelet_calls(container: &Value) -> impl Iterator<Item = &Value> {
+    let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| &container[probe]);
+    let hooks = ["postStart", "preStop"].map(|hook| &container["lifecycle"][hook]);
+    probes.into_iter().chain(hooks).flat_map(|it| ["httpGet", "tcpSocket", "grpc"].map(|how| &it[how]))
+}
+
 pub fn probe_ports(pod: &Value) -> Vec<u16> {
     let of = |container: &Value| -> Vec<u16> {
-        let probes = ["livenessProbe", "readinessProbe", "startupProbe"].map(|probe| &container[probe]);
-        let hooks = ["postStart", "preStop"].map(|hook| &container["lifecycle"][hook]);
-        let ports = probes
-            .into_iter()
-            .chain(hooks)
-            .flat_map(|it| ["httpGet", "tcpSocket", "grpc"].map(|how| &it[how]["port"]));
+        let ports = kubelet_calls(container).map(|call| &call["port"]);
         let named = |port: &Value| {
             items(&container["ports"]).find(|it| port.is_string() && it["name"] == *port)?["containerPort"]
                 .as_u64()
@@ -66,6 +67,10 @@ pub fn search_domains(pod: &Value, namespace: &str) -> Vec<String> {
         .filter_map(|domain| Some(domain.as_str()?.trim_end_matches('.').into()));
     own.chain([format!("{namespace}.svc.cluster.local"), "svc.cluster.local".into(), "cluster.local".into()])
         .collect()
+}
+
+pub fn has_live_container(pod: &Value) -> bool {
+    items(&pod["status"]["containerStatuses"]).any(|status| status["state"]["running"].is_object())
 }
 
 pub fn has_finished(pod: &Value) -> bool {

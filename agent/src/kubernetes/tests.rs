@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{cgroups, mutate, pod, resources, validate};
+use super::{cgroups, crds, mutate, pod, resources, validate};
 use crate::{
     address::{NodeAddresses, Ranges},
     policy::Context,
@@ -47,6 +47,8 @@ fn each_way_round_the_lock_is_refused() {
         ("spec/initContainers/1/securityContext/capabilities/add", json!(["net_admin"]), "`setup` adds"),
         ("spec/containers/0/securityContext/seccompProfile/type", json!("Localhost"), "seccomp"),
         ("spec/containers/0/securityContext/procMount", json!("Unmasked"), "unmasked"),
+        ("spec/containers/0/lifecycle/postStart/httpGet/host", json!("a.test"), "`host`"),
+        ("spec/containers/0/livenessProbe/tcpSocket/host", json!("a.test"), "`host`"),
         ("spec/initContainers", json!([]), "missing"),
         ("spec/initContainers", json!([{"name": "first"}, gate]), "not the first"),
         ("spec/initContainers/0/image", json!("other"), "altered"),
@@ -119,6 +121,32 @@ fn a_policys_author_cannot_aim_a_credential_or_open_a_range() {
     }
     for source in [json!({"env": "HOME"}), json!({"file": "/etc/shadow"}), json!({"store": "k"})] {
         assert!(!is_valid(policy.clone(), "agents", &with(key.clone(), "secret", source)));
+    }
+}
+
+#[test]
+fn a_definition_never_refuses_or_prunes_what_the_policy_takes() {
+    let keep = "x-kubernetes-preserve-unknown-fields";
+    let (open, text) = (json!({keep: true, "nullable": true}), json!({"type": "string"}));
+    let holding = |key: &str| json!({"type": "object", "properties": {key: text}});
+    for (schema, expected) in [
+        (json!(true), open.clone()),
+        (json!({"$ref": "#"}), open.clone()),
+        (json!({"type": ["string", "null"]}), text.clone()),
+        (json!({"type": ["string", "integer"]}), open.clone()),
+        (json!({"anyOf": [{"oneOf": [text, text]}, {"type": "null"}]}), text.clone()),
+        (json!({"anyOf": [text, holding("a")]}), open.clone()),
+        (json!({"type": "array", "items": true}), json!({"type": "array", "items": open})),
+        (
+            json!({"oneOf": [holding("a"), holding("b")]}),
+            json!({"type": "object", "properties": {"a": text, "b": text}, keep: true}),
+        ),
+        (
+            json!({"type": "object", "additionalProperties": {"type": "object", "additionalProperties": true}}),
+            json!({"type": "object", "additionalProperties": {"type": "object", "properties": {}, keep: true}}),
+        ),
+    ] {
+        assert_eq!(crds::structural("", &schema), expected, "{schema}");
     }
 }
 

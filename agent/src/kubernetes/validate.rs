@@ -52,15 +52,19 @@ fn container_problems(container: &Value, spec: &Value) -> Vec<String> {
     let profile = security["seccompProfile"]["type"]
         .as_str()
         .or(spec["securityContext"]["seccompProfile"]["type"].as_str());
+    let names_host = |call: &Value| call["host"].as_str().is_some_and(|host| !host.is_empty());
     let flaws = [
         (security["privileged"] == true, "is privileged"),
         (!pod::drops_net_raw(container), "does not drop NET_RAW"),
         (profile != Some("RuntimeDefault"), "does not have the RuntimeDefault seccomp profile"),
         (security["procMount"] == "Unmasked", "has an unmasked /proc"),
+        (pod::kubelet_calls(container).any(names_host), "has the kubelet call a `host` of its choosing"),
     ];
     let added = items(&security["capabilities"]["add"]).map(|it| it.as_str().unwrap_or_default());
-    let harmful = added
-        .filter(|added| !HARMLESS.iter_names().any(|(harmless, _)| harmless.eq_ignore_ascii_case(added)));
+    let harmful = added.filter(|added| {
+        let name = added.strip_prefix("CAP_").unwrap_or(added);
+        !HARMLESS.iter_names().any(|(harmless, _)| harmless.eq_ignore_ascii_case(name))
+    });
     let flaws = flaws.into_iter().filter(|(present, _)| *present).map(|(_, flaw)| flaw.to_owned());
     let all = flaws.chain(harmful.map(|added| format!("adds {}, which the lock cannot hold", quoted(added))));
     all.map(|flaw| format!("the container {name} {flaw}")).collect()

@@ -116,6 +116,8 @@ impl Run {
                 upstream::own_addresses()?.iter().filter(is_source).map(|it| (*port, IpNet::from(*it))),
             );
         }
+        wanted.sort_unstable();
+        wanted.dedup();
         if life.openings.as_ref() != Some(&wanted) {
             node.lock.open_inbound(self.cgroup.id, &wanted)?;
             life.openings = Some(wanted);

@@ -57,6 +57,7 @@ impl Node {
     /// When this returns, the workload is locked and its doors are open.
     pub fn enrol(self: &Arc<Self>, enrolment: Enrolment, home: Home) -> Result<Arc<Run>> {
         let (folder, cgroup_id) = (home.folder.clone(), enrolment.workload.cgroup.id);
+        let is_pod = enrolment.pod.is_some();
         files::private_dir(folder.parent().unwrap_or(&folder))?;
         ensure!(!folder.exists(), "there is already a run `{}`: choose another id", enrolment.id);
         fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
@@ -66,7 +67,11 @@ impl Node {
             // The caller will not start the workload, and may try again with the same id.
             let run = self.runs.lock().remove(&cgroup_id);
             run.iter().for_each(|run| run.suspend(self));
-            let _ = (self.lock.release(cgroup_id), fs::remove_dir_all(folder));
+            let _ = fs::remove_dir_all(folder);
+            // A pod may be running already.
+            if !is_pod {
+                let _ = self.lock.release(cgroup_id);
+            }
         }
         enrolled
     }

@@ -48,7 +48,9 @@ pub fn init() -> Result<u8> {
     let own_files = view.build(&user)?;
     umask(callers_umask);
     let mut streams = streams;
-    streams.iter().try_for_each(|stream| hand_over(stream, &user))?;
+    if matches!(job, Job::Command(_)) {
+        streams.iter().try_for_each(|stream| hand_over(stream, &user))?;
+    }
     let terminal = terminal::replace_terminals(&mut streams, &user).context("cannot make a terminal")?;
     confine(&user, &view)?;
     let (far_side, terminal_stream) = terminal.unzip();

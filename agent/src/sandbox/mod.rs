@@ -133,8 +133,10 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        // Without `CAP_KILL` the signal is refused, and it is the closed socket that ends it.
+        let _ = (self.init.kill(), self.control.shutdown(std::net::Shutdown::Both));
         // The kernel ends the namespace's other processes before it lets this one be reaped.
-        let _ = self.init.kill().and_then(|()| self.init.wait());
+        let _ = self.init.wait();
     }
 }
 

@@ -8,6 +8,8 @@ kind: Service
 metadata: {name: postern-admission, namespace: {{ .Release.Namespace }}}
 spec:
   selector: {app.kubernetes.io/name: postern, app.kubernetes.io/component: admission}
+  # During an upgrade, the replica that judges a gate should be the one that added it.
+  sessionAffinity: ClientIP
   ports: [{name: https, port: 443, targetPort: 8443}]
 ---
 apiVersion: policy/v1
@@ -45,6 +47,7 @@ spec:
           args: [kube, admission, --image, {{ quote .Values.image }}]
           ports: [{name: https, containerPort: 8443}]
           readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 3, timeoutSeconds: 10}
+          livenessProbe: {tcpSocket: {port: https}, initialDelaySeconds: 60, periodSeconds: 20, timeoutSeconds: 10}
           resources: {{ toJson .Values.admission.resources }}
           securityContext:
             runAsNonRoot: true

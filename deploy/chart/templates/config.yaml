@@ -1,4 +1,4 @@
-{{- $config := merge (dict "version" 1 "stateDir" "/var/lib/postern" "masterKeyFile" "/var/lib/postern-key/master.key" "metrics" (printf "0.0.0.0:%d" (int .Values.node.metricsPort))) .Values.config }}
+{{- $config := merge (dict "version" 1 "stateDir" "/var/lib/postern" "masterKeyFile" "/var/lib/postern-key/master.key" "metrics" (printf "%s:%d" .Values.node.metricsHost (int .Values.node.metricsPort))) .Values.config }}
 {{- if .Values.extraCa }}{{ $_ := set $config "extraCaFile" "extra-ca.pem" }}{{ end }}
 apiVersion: v1
 kind: ConfigMap

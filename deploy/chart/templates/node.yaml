@@ -22,6 +22,7 @@ spec:
       hostNetwork: true
       hostPID: true
       dnsPolicy: Default
+      terminationGracePeriodSeconds: {{ .Values.node.terminationGracePeriodSeconds }}
       containers:
         - name: postern
           image: {{ quote .Values.image }}
@@ -47,8 +48,7 @@ spec:
                 - SYS_ADMIN   # load the programs, and enter namespaces
                 - NET_ADMIN   # attach them
                 - SYS_PTRACE  # open pods' namespaces
-                - CHOWN       # with the next three: start the canary as nobody
-                - SETUID
+                - SETUID      # with the next two: start the canary as nobody
                 - SETGID
                 - SETPCAP
           volumeMounts:
@@ -58,6 +58,9 @@ spec:
             - {name: key, mountPath: /var/lib/postern-key}
             - {name: bpf, mountPath: /sys/fs/bpf}
             - {name: cgroups, mountPath: /host/cgroup}
+            {{- range .Values.node.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: config, configMap: {name: postern}}
         - {name: run, emptyDir: {}}
@@ -65,3 +68,6 @@ spec:
         - {name: key, hostPath: {path: {{ quote .Values.node.keyDir }}, type: DirectoryOrCreate}}
         - {name: bpf, hostPath: {path: /sys/fs/bpf, type: Directory}}
         - {name: cgroups, hostPath: {path: /sys/fs/cgroup, type: Directory}}
+        {{- range .Values.node.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}

@@ -33,6 +33,13 @@ webhooks:
     {{- include "postern.governed" . }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, pods/ephemeralcontainers]}
+    # So that Jobs can take their finalisers off while admission is down.
+    matchConditions:
+      - name: more-than-bookkeeping
+        expression: >-
+          oldObject == null || object.spec != oldObject.spec ||
+          object.metadata.?labels != oldObject.metadata.?labels ||
+          object.metadata.?annotations != oldObject.metadata.?annotations
   - name: credentials.postern.dev
     {{- include "postern.webhook" (dict "root" . "path" "/validate") }}
     rules:

@@ -13,6 +13,12 @@ pub fn load_postern(cluster: &Cluster, binary: &Path) -> Result<()> {
     load(cluster, &image::postern(cluster.sh, binary)?, "postern:test")
 }
 
+/// Also restarts the pods of an installed Postern.
+pub fn replace_postern(cluster: &Cluster, binary: &Path) -> Result<()> {
+    load_postern(cluster, binary)?;
+    cluster.read(&["kubectl", "delete", "pods", "--all", "--namespace", "postern"]).map(drop)
+}
+
 pub fn load_fixtures(cluster: &Cluster) -> Result<()> {
     let (sh, busybox) = (cluster.sh, cluster.cache.join("debian/usr/bin/busybox"));
 

@@ -34,6 +34,11 @@ const HELPER_PORT: &str = "7722";
 const POD_RANGE: &str = "10.244.0.0/24";
 const SERVICE_RANGE: &str = "10.96.0.0/24";
 const API_SERVICE_IP: &str = "10.96.0.1";
+/// It makes the binary too, from the same build of the dependencies as the other tests'.
+const BUILD: &[&str] =
+    &["test", "--locked", "-p", "postern", "--features", "cluster-tests", "--test", "cluster", "--no-run"];
+/// The tests mostly wait, so more of them run at once than there are cores.
+const TEST_THREADS: &str = "16";
 
 pub fn task(sh: &Shell, arguments: &[&str]) -> Result<()> {
     let (task, binary, rest) = match *arguments {
@@ -43,7 +48,7 @@ pub fn task(sh: &Shell, arguments: &[&str]) -> Result<()> {
     };
     ensure!(tools::is_root()?, "the cluster needs root, to make a network namespace");
     let cluster = Cluster::new(sh);
-    let binary = || image::binary_or_build(sh, binary, "dev");
+    let binary = || image::binary_or_build(sh, binary, BUILD);
     match (task, rest) {
         ("up", []) => {
             ensure!(!cluster.is_up(), "the cluster is up already: use `cluster load` or `cluster down`");
@@ -52,7 +57,7 @@ pub fn task(sh: &Shell, arguments: &[&str]) -> Result<()> {
         ("down", []) => cluster.stop(),
         ("load", []) => {
             cluster.ensure_up()?;
-            images::load_postern(&cluster, &binary()?)
+            images::replace_postern(&cluster, &binary()?)
         }
         ("exec", ["--", program, arguments @ ..]) => {
             cluster.ensure_up()?;
@@ -91,11 +96,10 @@ fn up<'a>(cluster: &'a Cluster, binary: &Path) -> Result<Teardown<'a>> {
 
 fn test(cluster: &Cluster, binary: impl Fn() -> Result<PathBuf>, arguments: &[&str]) -> Result<()> {
     // All compiling comes first, so that it does not starve the node.
-    let build = ["test", "--locked", "--test", "cluster", "--features", "cluster-tests", "--no-run"];
-    let tests = image::cargo_build(cluster.sh, &build, "cluster")?;
+    let tests = image::cargo_build(cluster.sh, BUILD, "cluster")?;
     let binary = binary()?;
     let teardown = if cluster.is_up() {
-        images::load_postern(cluster, &binary)?;
+        images::replace_postern(cluster, &binary)?;
         None
     } else {
         Some(up(cluster, &binary)?)
@@ -104,6 +108,7 @@ fn test(cluster: &Cluster, binary: impl Fn() -> Result<PathBuf>, arguments: &[&s
     // In the package's folder, as under `cargo test`.
     let mut command = cluster.command(&tests.executable)?;
     command.args(arguments).current_dir(&tests.package).env("CARGO_MANIFEST_DIR", &tests.package);
+    command.env("RUST_TEST_THREADS", TEST_THREADS);
     let status = command.status().context("cannot run the cluster tests")?;
     if !status.success() {
         diagnostics::print(cluster);

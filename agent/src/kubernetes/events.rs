@@ -1,0 +1,58 @@
+//! Telling a pod's owner, in an Event, why it does not get what it asked for.
+
+use std::time::SystemTime;
+
+use kube::{
+    Client, ResourceExt,
+    api::{DynamicObject, PostParams},
+};
+use serde_json::json;
+use tokio::runtime::Handle;
+
+use super::mirror::EVENTS;
+use crate::text::Printable;
+
+/// The most that the API server takes.
+const MAX_MESSAGE_BYTES: usize = 1024;
+
+#[derive(Clone, PartialEq)]
+pub struct Objection {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub struct Events {
+    client: Client,
+    node_name: String,
+    runtime: Handle,
+}
+
+impl Events {
+    pub fn new(client: Client, node_name: String) -> Self {
+        Self { client, node_name, runtime: Handle::current() }
+    }
+
+    /// Does not wait for the API server.
+    pub fn warn(&self, pod: &DynamicObject, Objection { reason, message }: Objection) {
+        let (namespace, name, message) = (pod.namespace(), pod.name_any(), Printable(&message).to_string());
+        tracing::warn!(namespace, pod = name, "{message}");
+        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let mut event = EVENTS.object(json!({
+            "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid()},
+            "type": "Warning",
+            "reason": reason,
+            "message": message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)],
+            "source": {"component": "postern", "host": self.node_name},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }));
+        event.metadata.generate_name = Some("postern-".into());
+        let api = EVENTS.api(&self.client, namespace.as_deref());
+        self.runtime.spawn(async move {
+            if let Err(error) = api.create(&PostParams::default(), &event).await {
+                tracing::warn!("cannot write an Event: {error}");
+            }
+        });
+    }
+}

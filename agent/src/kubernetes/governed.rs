@@ -1,0 +1,226 @@
+//! One governed pod: first its lock, then its run and what its policy says, and last its gate.
+
+use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+
+use anyhow::{Context as _, Result, ensure};
+use kube::{ResourceExt, api::DynamicObject};
+
+use super::{POLICY_LABEL, cgroups, events::Objection, pod, resources::Resources, validate};
+use crate::{
+    document::Findings,
+    lock::{Cgroup, Ports},
+    policy::{Context, Parameters, Policy, PolicySpec, Scope},
+    proxy::Gateway,
+    run::{Enrolment, Keeping, Node, Pod, Run, Workload},
+    text::{self, Name},
+};
+
+/// What all pods share in one round.
+pub struct Round<'a> {
+    pub node: &'a Arc<Node>,
+    pub node_name: &'a str,
+    pub resources: &'a Resources,
+    /// It changes whenever a credential or a Secret has.
+    pub credentials: [u64; 2],
+}
+
+#[derive(PartialEq)]
+pub enum Outcome {
+    /// It has no cgroup or no network namespace yet.
+    Starting,
+    Locked,
+    /// A container of it runs with no lock.
+    Unlocked,
+}
+
+#[derive(Default)]
+pub struct Governed {
+    made_from: Option<Inputs>,
+    /// What keeps it from its policy.
+    objection: Option<Objection>,
+    /// What keeps Postern from locking or serving it.
+    failure: Option<Objection>,
+    told: Option<Objection>,
+}
+
+/// All that a pod's scope depends on.
+#[derive(PartialEq)]
+struct Inputs {
+    credentials: [u64; 2],
+    policy: Option<(Option<String>, Option<i64>)>,
+    /// What admission would have refused.
+    flaws: Vec<String>,
+}
+
+impl Governed {
+    pub fn tend(
+        &mut self,
+        round: &Round,
+        uid: &Name,
+        object: &DynamicObject,
+        run: Option<&Arc<Run>>,
+    ) -> Outcome {
+        let is_running =
+            pod::has_live_container(&object.data) && object.metadata.deletion_timestamp.is_none();
+        let (outcome, failure) = match run {
+            Some(run) => {
+                self.serve(round, run, object).map_or_else(|it| (Outcome::Locked, Some(it)), |it| (it, None))
+            }
+            None => match cgroups::find(&round.node.hierarchy.mount, uid) {
+                None if is_running => {
+                    (Outcome::Unlocked, Some(anyhow::anyhow!("its cgroup is not where Postern looks")))
+                }
+                None => (Outcome::Starting, None),
+                Some(cgroup) => {
+                    let run = round.enrol(uid, &cgroup, object);
+                    match run.and_then(|run| self.serve(round, &run, object)) {
+                        Ok(outcome) => (outcome, None),
+                        Err(error) if round.node.lock.holds(cgroup.id) => (Outcome::Locked, Some(error)),
+                        Err(error) if is_running => (Outcome::Unlocked, Some(error)),
+                        Err(error) => (Outcome::Starting, Some(error)),
+                    }
+                }
+            },
+        };
+        let (reason, verb) =
+            if outcome == Outcome::Locked { ("NotServed", "serve") } else { ("NotLocked", "lock") };
+        self.failure = failure
+            .map(|error| Objection { reason, message: format!("Postern cannot {verb} the pod: {error:#}") });
+        outcome
+    }
+
+    /// What its owner has not been told yet.
+    pub fn news(&mut self) -> Option<Objection> {
+        let current = self.failure.clone().or_else(|| self.objection.clone());
+        let told = std::mem::replace(&mut self.told, current.clone());
+        current.filter(|current| told.as_ref() != Some(current))
+    }
+
+    fn serve(&mut self, round: &Round, run: &Arc<Run>, object: &DynamicObject) -> Result<Outcome> {
+        let node = round.node;
+        if !run.standing().has_doors {
+            run.tend(node, false);
+        }
+        let (standing, pod) = (run.standing(), run.pod().context("its id is another run's")?);
+        if let Some(ending) = standing.ending {
+            // A pod's cgroup goes a moment before the API server hears that it has finished.
+            self.objection = (ending.cause != "removed").then(|| Objection {
+                reason: "RunEnded",
+                message: format!("The pod reaches nothing any more: its run is {}", ending.cause),
+            });
+            return Ok(Outcome::Locked);
+        }
+        let Some(gateway) = standing.gateway else {
+            self.made_from = None;
+            anyhow::bail!("{}", standing.problem.as_deref().unwrap_or("this node's Postern is stopping"));
+        };
+
+        let inputs = round.inputs(&pod, object);
+        let is_fit = inputs.flaws.is_empty();
+        if self.made_from.as_ref() != Some(&inputs) {
+            let scope = round.scope(&pod, &inputs.flaws);
+            self.objection = scope.as_ref().err().cloned();
+            put_in_force(node, run, &gateway, scope.or_else(|_| empty_scope())?)?;
+            self.objection = self.objection.take().or_else(|| missing_secret(&gateway));
+            self.made_from = Some(inputs);
+        }
+        if is_fit && gateway.gate.load().is_none() {
+            let config = node.config();
+            let roots = [gateway.ca.certificate()].into_iter().chain(&config.extra_roots);
+            gateway.gate.store(Some(Arc::new(roots.map(|der| text::pem("CERTIFICATE", der)).collect())));
+        }
+        Ok(if standing.has_doors || !is_fit { Outcome::Locked } else { Outcome::Starting })
+    }
+}
+
+impl Round<'_> {
+    /// Locks it first, so that it is held whatever else goes wrong.
+    fn enrol(&self, uid: &Name, cgroup: &Cgroup, object: &DynamicObject) -> Result<Arc<Run>> {
+        let node = self.node;
+        if !node.lock.holds(cgroup.id) {
+            node.lock.apply(cgroup, 0, Ports::default())?;
+        }
+        if let Some(run) = node.wake(uid, cgroup)? {
+            return Ok(run);
+        }
+        let home = node.home(&Name::default_workspace(), uid, Keeping::Durable);
+        // To begin afresh would be to give it a new budget.
+        ensure!(!home.folder.exists(), "its run is over or unreadable, so it has no way out. Delete it");
+
+        let (whole, namespace) = (serde_json::to_value(object)?, object.namespace().unwrap_or_default());
+        let workload = Workload::of_pod(cgroup.clone(), pod::search_domains(&whole, &namespace));
+        let pod = Pod {
+            namespace,
+            name: object.name_any(),
+            uid: uid.clone(),
+            node: self.node_name.into(),
+            policy: pod::policy_name(&whole).map(Into::into),
+            parameters: pod::parameters(&whole),
+            probe_ports: pod::probe_ports(&whole),
+        };
+        let labels =
+            [("namespace", Some(&pod.namespace)), ("pod", Some(&pod.name)), ("policy", pod.policy.as_ref())];
+        let labels =
+            labels.into_iter().filter_map(|(key, value)| Some((key.into(), value?.clone()))).collect();
+        let scope = self.scope(&pod, &validate::new_pod(&object.data, None)).or_else(|_| empty_scope())?;
+        node.enrol(Enrolment { labels, pod: Some(pod), ..Enrolment::new(uid.clone(), workload, scope) }, home)
+    }
+
+    fn inputs(&self, pod: &Pod, object: &DynamicObject) -> Inputs {
+        let policy =
+            pod.policy.as_ref().and_then(|name| self.resources.policies.get(Some(&pod.namespace), name));
+        Inputs {
+            credentials: self.credentials,
+            policy: policy.map(|it| (it.uid(), it.metadata.generation)),
+            flaws: validate::new_pod(&object.data, None),
+        }
+    }
+
+    fn scope(&self, pod: &Pod, flaws: &[String]) -> Result<Scope, Objection> {
+        let nothing = |reason, why: &dyn Display| Objection {
+            reason,
+            message: format!("The pod is locked, and reaches nothing: {why}"),
+        };
+        if !flaws.is_empty() {
+            let why = "it did not pass Postern's admission, so the lock may not hold it. Delete it";
+            return Err(nothing("NotAdmitted", &format!("{why} ({})", flaws.join("; "))));
+        }
+        let Some(name) = &pod.policy else {
+            return Err(nothing("NoPolicy", &format!("it has no label {POLICY_LABEL}")));
+        };
+        let context = self.node.config().policy_context(BTreeMap::new());
+        let policy = self.resources.policy(&pod.namespace, name, &context);
+        let policy = policy.map_err(|why| nothing("InvalidPolicy", &why))?;
+        Scope::new(policy, pod.parameters.clone()).map_err(|why| nothing("InvalidParameters", &why))
+    }
+}
+
+/// If `scope` cannot be put in force, the one that it was to replace does not stay either.
+fn put_in_force(node: &Arc<Node>, run: &Arc<Run>, gateway: &Gateway, scope: Scope) -> Result<()> {
+    let is_current = |spec: &PolicySpec, parameters: &Parameters| {
+        let current = &gateway.mandate().scope;
+        current.policy.spec == *spec && current.parameters == *parameters
+    };
+    let (spec, parameters) = (scope.policy.spec.clone(), scope.parameters.clone());
+    if is_current(&spec, &parameters) {
+        run.refresh(node);
+        return Ok(());
+    }
+    let (replaced, empty) = (run.replace_policy(node, scope, None), empty_scope()?);
+    if !is_current(&spec, &parameters) && !is_current(&empty.policy.spec, &empty.parameters) {
+        run.replace_policy(node, empty, None)?;
+    }
+    replaced
+}
+
+fn missing_secret(gateway: &Gateway) -> Option<Objection> {
+    gateway.mandate().keyring.unavailable().next().map(|(name, why)| Objection {
+        reason: "CredentialUnavailable",
+        message: format!("Requests with the credential `{name}` are refused: {why}"),
+    })
+}
+
+fn empty_scope() -> Result<Scope> {
+    let spec = PolicySpec { version: Some(1), ..PolicySpec::default() };
+    Ok(Scope::new(Policy::compile(spec, &Context::default(), Findings::default())?, Parameters::new())?)
+}
