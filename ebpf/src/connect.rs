@@ -4,7 +4,7 @@ use aya_ebpf::{
     EbpfContext, helpers::bpf_get_netns_cookie, macros::cgroup_sock_addr, programs::SockAddrContext,
 };
 use aya_log_ebpf::debug;
-use postern_common::DropReason;
+use postern_common::{DropReason, GATE_ADDRESS};
 
 use crate::{
     ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops,
@@ -37,7 +37,11 @@ fn sendmsg6(context: SockAddrContext) -> i32 {
 #[inline(always)]
 fn steer<const V6: bool, const SENDING: bool>(call: Call<V6>) -> i32 {
     let (run, asked, protocol) = (maps::run(), call.endpoint(), call.protocol());
-    let refuse = |reason| drops::refuse(reason, asked, protocol);
+    // A pod's gate knocks until the doors are open, which is no cause for alarm.
+    let refuse = |reason| match reason {
+        DropReason::Closed if asked.as_v4() == Some(GATE_ADDRESS) => REFUSE,
+        _ => drops::refuse(reason, asked, protocol),
+    };
 
     // SAFETY: the context is valid while the program runs.
     if unsafe { bpf_get_netns_cookie(call.0.as_ptr()) } != run.netns_cookie {

@@ -20,6 +20,7 @@ fn the_plain_manifests_are_the_charts_and_its_schema_refuses_a_misspelling() {
 fn the_example_is_accepted_and_postern_reads_no_secret_outside_its_namespace() {
     let _cluster = cluster();
     sh(&format!("kubectl apply --dry-run=server -f {DEPLOY}/kubernetes/example.yaml"));
+    sh(&format!("kubectl apply --dry-run=server -f {DEPLOY}/chart/crds -f {DEPLOY}/kubernetes/postern.yaml"));
     for (account, namespace, answer) in
         [("node", "postern", "yes"), ("node", "agents", "no"), ("admission", "postern", "no")]
     {

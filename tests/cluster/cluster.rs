@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 /// An emulated node on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(230);
+pub const PATIENCE: Duration = Duration::from_secs(230);
 
 pub struct Cluster {
     pub world: World,
@@ -208,12 +208,10 @@ impl Cluster {
             &values,
         )
         .ok();
-        if !flags.contains("replicas=0") {
-            sh("kubectl -n postern rollout status ds/postern --timeout 220s");
-            until("admission answers", || {
-                send("kubectl create --dry-run=server -f -", &self.credential("trial")).status == 0
-            });
-        }
+        sh("kubectl -n postern rollout status ds/postern --timeout 220s");
+        until("admission answers", || {
+            send("kubectl create --dry-run=server -f -", &self.credential("trial")).status == 0
+        });
     }
 
     /// For the Secret of the same name.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cluster::{Pod, cluster_alone, pod, send, sh, until, until_field};
+use crate::cluster::{Pod, cluster_alone, pod, send, sh, try_sh, until, until_field};
 
 fn stop_daemon() {
     sh(
@@ -39,7 +39,9 @@ fn ten_pods_whose_first_act_is_to_connect_out_let_nothing_escape() {
     start_daemon();
     for pod in &pods {
         pod.until(".status.phase", "Succeeded");
-        pod.log().find(json!({"decision": "refused", "port": outside.port()}));
+        let log = pod.log();
+        log.find(json!({"decision": "refused", "port": outside.port()}));
+        assert_eq!(log.count(json!({"code": "door_closed"})), 0, "the gate's knocks are not on record");
     }
     assert_eq!(outside.reached(), [false; 2]);
 }
@@ -86,10 +88,11 @@ fn an_upgrade_under_traffic_lets_nothing_escape_and_the_runs_go_on() {
 }
 
 #[test]
-fn with_postern_down_governed_namespaces_take_no_pod_and_others_are_untouched() {
+fn with_postern_down_or_uninstalled_governed_pods_stay_held_and_others_are_untouched() {
     let cluster = cluster_alone();
     let outside = cluster.outside();
-    cluster.helm("--set admission.replicas=0");
+    let survivor = Pod::create(&pod("agents", "survivor", Some("usual"), "sleep 9999")).ready();
+    sh("kubectl -n postern scale deployment postern-admission --replicas 0");
     stop_daemon();
     let governed = pod("lax", "refused", None, "true");
     until("admission is gone", || {
@@ -100,6 +103,17 @@ fn with_postern_down_governed_namespaces_take_no_pod_and_others_are_untouched() 
     let free = Pod::create(&untouched);
     free.until(".status.phase", "Succeeded");
     assert!(outside.reached() == [true; 2] && !free.field(".spec").contains("postern"));
-    start_daemon();
+    sh(&format!(
+        "kubectl patch -n {} -p '{}'",
+        survivor.0,
+        json!({"metadata": {"finalizers": ["a.test/b"]}})
+    ));
+    sh(&format!("kubectl patch -n {} -p '{}'", survivor.0, json!({"metadata": {"finalizers": null}})));
+    try_sh(&format!("kubectl label -n {} a=b", survivor.0)).exits(1).complains("failed calling webhook");
+
+    sh("helm uninstall postern -n postern");
+    survivor.exec(&outside.attempt());
+    assert_eq!(outside.reached(), [false; 2], "its lock outlives the chart");
     cluster.helm("");
+    assert_eq!(survivor.exec("curl -s https://api.test/private"), "welcome");
 }

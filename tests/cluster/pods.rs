@@ -5,7 +5,9 @@ use std::{process::Command, time::Instant};
 use postern_testkit::{KEY, Running, finish};
 use serde_json::json;
 
-use crate::cluster::{Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field};
+use crate::cluster::{
+    PATIENCE, Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field,
+};
 
 const FETCH: &str = "curl -sm 100 https://api.test/private";
 const SERVE: &str = "httpd -p 8081 -h /etc; exec httpd -f -p 8080 -h /etc";
@@ -80,15 +82,19 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
     let cluster = cluster();
     let (credential, usual) = (cluster.credential("live"), policy("agents", "live", "live"));
     [&secret("live", KEY), &credential, &usual].into_iter().for_each(apply);
+    // One client, which keeps its connection for as long as it can.
     let script =
-        "while :; do curl -s -o /dev/null -w '%{http_code}\\n' https://api.test/private; sleep 0.5; done";
+        "curl -s --rate 5/s -w '%{stderr}%{http_code}\\n' 'https://api.test/private?[1-9999]' >/dev/null";
     let agent = Pod::create(&pod("agents", "live", Some("live"), script)).ready();
     let mut statuses =
         Running::start(Command::new("kubectl").args(["logs", "-f", "-n", "agents", "live", "-c", "agent"]));
     let mut becomes = |change: &str, status: &str| {
         let began = Instant::now();
         statuses.lines_so_far();
-        until(change, || statuses.line() == status || statuses.lines_so_far().iter().any(|it| it == status));
+        // A host that has left the scope is refused, or no longer resolves.
+        while statuses.line().replace("000", "403") != status {
+            assert!(began.elapsed() < PATIENCE, "no {status} after {change}");
+        }
         println!("{change}: seen in the pod's own output after {:.1?}", began.elapsed());
     };
     becomes("at the start", "200");
@@ -99,7 +105,7 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
     for (change, status, restore) in [
         (denying, "403", &usual),
         (secret("live", "another-secret"), "401", &secret("live", KEY)),
-        (elsewhere, "000", &credential),
+        (elsewhere, "403", &credential),
     ] {
         apply(&change);
         becomes(&format!("editing the {}", change["kind"]), status);
@@ -108,8 +114,8 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
     }
     for (object, status, restore) in [
         ("postern secret", "503", &secret("live", KEY)),
-        ("postern egresscredential", "000", &credential),
-        ("agents egresspolicy", "000", &usual),
+        ("postern egresscredential", "403", &credential),
+        ("agents egresspolicy", "403", &usual),
     ] {
         sh(&format!("kubectl delete -n {object} live"));
         becomes(&format!("deleting the {object}"), status);
@@ -126,6 +132,9 @@ fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
     let mut broken = policy("agents", "broken", "key");
     broken["spec"]["services"]["api"]["dney"] = json!(["GET /private"]);
     [&broken, &policy("lax", "usual", "key")].into_iter().for_each(apply);
+    let mut greedy = pod("agents", "greedy", Some("usual"), "true");
+    greedy["metadata"]["annotations"]["parameters.postern.dev/area"] = "private/..".into();
+    let greedy = Pod::create(&greedy);
     let script = format!("{FETCH} && exit 1; {}; exit 0", outside.attempt());
     let cases = [
         ("agents", "none", None, "NoPolicy", "no label"),
@@ -139,6 +148,7 @@ fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
         agent.until_event(reason, words);
     }
     assert_eq!(outside.reached(), [false; 2]);
+    greedy.until_event("InvalidParameters", "`area`");
     until_field("agents egresspolicy broken", ".status.conditions[0].message", "spec.services.api.dney");
     for valid in ["agents egresspolicy usual", "postern egresscredential key"] {
         until_field(valid, ".status.conditions[0].status", "True");
@@ -159,6 +169,7 @@ fn a_finished_pod_leaves_a_sealed_log_that_verifies() {
     let identity =
         json!({"namespace": "agents", "pod": "finished", "uid": uid, "node": agent.field(".spec.nodeName")});
     assert_eq!(log.all(identity).len(), log.0.len());
+    assert_eq!(log.0[0]["about"]["parameters"], json!({"area": "private"}));
     log.find(json!({"event": "outcome", "status": 200}));
     let (copy, key) = (
         cluster.world.write("copy", agent.log_text()),
@@ -208,6 +219,7 @@ fn a_pod_older_than_its_namespaces_label_is_locked_when_it_is_seen() {
     assert_eq!(outside.reached(), [true; 2]);
     namespace("late", json!({"postern.dev/governed": "true"}));
     agent.until_event("NotAdmitted", "the gate is missing");
+    namespace("late", json!({"postern.dev/governed": "false"}));
     agent.exec(&outside.attempt());
     assert_eq!(outside.reached(), [false; 2]);
 }

@@ -54,13 +54,15 @@ pub fn new_pod(pod: &mut Value, image: &str, placeholders: &[String]) {
     let tokenless = spec["automountServiceAccountToken"].is_null();
     let environment = trust::environment(Path::new(OWN_FOLDER), placeholders.iter().map(String::as_str));
     for kind in ["initContainers", "containers"] {
-        for container in spec[kind].as_array_mut().into_iter().flatten().filter(|it| it["name"] != GATE_NAME)
-        {
+        for container in spec[kind].as_array_mut().into_iter().flatten() {
+            if tokenless {
+                container.get_mut("volumeMounts").into_iter().for_each(drop_token);
+            }
+            if container["name"] == GATE_NAME {
+                continue;
+            }
             prepare(container, &environment);
             let mounts = &mut container["volumeMounts"];
-            if tokenless {
-                drop_token(mounts);
-            }
             let covers = |mount: &Value| {
                 mount["mountPath"].as_str().is_some_and(|path| Path::new(SYSTEM_BUNDLE).starts_with(path))
             };
