@@ -1,1 +1,3 @@
 //! Writing and changing policies.
+
+mod editing;

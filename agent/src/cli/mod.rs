@@ -10,6 +10,7 @@ mod notices;
 mod remedy;
 mod run;
 mod runs;
+mod schema;
 mod secrets;
 
 use std::{
@@ -19,7 +20,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tokio::runtime::Runtime;
 use tracing_subscriber::EnvFilter;
 
@@ -96,6 +97,10 @@ enum Command {
     /// The parts that run in a Kubernetes cluster
     #[command(subcommand)]
     Kube(kube::Command),
+    /// Print the policy's JSON Schema, for editors
+    Schema,
+    /// Print a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
     #[command(name = sandbox::INIT_COMMAND, hide = true)]
     Init,
 }
@@ -124,17 +129,21 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl PolicyArguments {
     fn parameters(&self) -> Result<Parameters, BadParameters> {
-        let mut parameters = Parameters::new();
-        for (name, value) in &self.values {
-            if parameters.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
-                return Err(BadParameters(vec![format!(
-                    "the parameter {} is set twice",
-                    crate::text::quoted(name)
-                )]));
-            }
-        }
-        Ok(parameters)
+        parameters(&self.values)
     }
+}
+
+fn parameters(values: &[(String, String)]) -> Result<Parameters, BadParameters> {
+    let mut parameters = Parameters::new();
+    for (name, value) in values {
+        if parameters.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+            return Err(BadParameters(vec![format!(
+                "the parameter {} is set twice",
+                crate::text::quoted(name)
+            )]));
+        }
+    }
+    Ok(parameters)
 }
 
 impl Places {
@@ -191,6 +200,8 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
         Command::Run(arguments) => run::run(&arguments, places.config()?),
         Command::Check(arguments) => check::check(&arguments, &places.config()?).map(done),
         Command::Explain(arguments) => check::explain(&arguments, &places.config()?),
+        Command::Schema => say_json(&schema::policy_schema()).map(done),
+        Command::Completions { shell } => completions(shell).map(done),
         Command::Doctor(listing) => doctor::doctor(&listing, places.config()?),
         Command::Audit(command) => audit::audit(command, &places.config()?),
         Command::Daemon { openapi: true, .. } => say_json(&daemon::api::openapi()).map(done),
@@ -205,6 +216,16 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
         Command::Secret(command) => secrets::secret(&command, &places.config()?).map(done),
         Command::Credential(command) => secrets::credential(&command, &places.config()?).map(done),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<()> {
+    // The generator would offer hidden commands too, and panic if its reader went away.
+    let (all, mut script) = (Cli::command(), Vec::new());
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set());
+    let command = clap::Command::new("postern").version(env!("CARGO_PKG_VERSION"));
+    let mut command = command.args(all.get_arguments()).subcommands(shown);
+    clap_complete::generate(shell, &mut command, "postern", &mut script);
+    Ok(io::stdout().write_all(&script)?)
 }
 
 /// Gives the exit status, where the error has one of its own.

@@ -1,5 +1,6 @@
 //! The node's configuration, which no policy can override.
 
+mod assistant;
 mod operators;
 mod spec;
 
@@ -11,6 +12,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result};
+pub use assistant::{Assistant, Mutation};
 use ipnet::IpNet;
 pub use operators::{Operator, Permission, Role};
 use rustls::pki_types::CertificateDer;
@@ -41,6 +43,7 @@ pub struct Config {
     pub limits: Limits,
     pub audit: AuditConfig,
     pub operators: Vec<Operator>,
+    pub assistant: Assistant,
     known_permissions: Vec<String>,
     inbound_ranges: BTreeMap<String, Vec<IpNet>>,
     dns_servers: Vec<SocketAddr>,
@@ -81,13 +84,7 @@ impl Config {
         let path = |given: &Option<PathBuf>, default: &str| {
             folder.join(given.as_deref().unwrap_or(Path::new(default)))
         };
-        let metrics = match spec.metrics.as_deref().unwrap_or("127.0.0.1:9477") {
-            "off" => None,
-            text => findings.check(
-                &at("metrics"),
-                text.parse().map_err(|_| not_an_address(text, "`0.0.0.0:9477`, or `off`")),
-            ),
-        };
+        let metrics = read_listener(spec.metrics.as_deref(), 9477, &at("metrics"), findings);
         let extra_roots = spec.extra_ca_file.as_ref().and_then(|file| {
             let pem = read_certificate_file(&folder.join(file));
             findings.check(&at("extraCaFile"), pem.and_then(|pem| parse_certificates(&pem)))
@@ -126,6 +123,9 @@ impl Config {
                 .collect(),
             known_permissions: operators::known_permissions(&spec.tool_permissions),
             operators: operators::read(&spec.operators, &spec.tool_permissions, &at("operators"), findings),
+            assistant: (spec.assistant.as_ref())
+                .map(|spec| Assistant::read(spec, &at("assistant"), findings))
+                .unwrap_or_default(),
             dns_servers: findings.read_each(&at("dns").key("servers"), servers, parse_server),
             dns_deadline: findings
                 .read(&at("dns").key("timeout"), timeout, parse_duration)
@@ -210,6 +210,23 @@ fn ranges(list: &[String], place: &Place, findings: &mut Findings) -> Vec<IpNet>
 
 fn not_an_address(text: &str, example: &str) -> (String, String) {
     (format!("{} is not an address", quoted(text)), format!("write it like {example}"))
+}
+
+/// On loopback, unless `given` says otherwise.
+fn read_listener(
+    given: Option<&str>,
+    port: u16,
+    place: &Place,
+    findings: &mut Findings,
+) -> Option<SocketAddr> {
+    match given {
+        None => Some(([127, 0, 0, 1], port).into()),
+        Some("off") => None,
+        Some(text) => {
+            let example = format!("`127.0.0.1:{port}`, or `off`");
+            findings.check(place, text.parse().map_err(|_| not_an_address(text, &example)))
+        }
+    }
 }
 
 fn parse_server(text: &str) -> Result<SocketAddr, (String, String)> {

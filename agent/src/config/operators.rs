@@ -87,6 +87,11 @@ pub struct Operator {
 }
 
 impl Operator {
+    /// Root, where the node lists operators and it is none of them. It has no tool's permission.
+    pub fn unlisted_root() -> Option<Self> {
+        read(&BTreeMap::new(), &[], &Place::root(), &mut Findings::default()).pop()
+    }
+
     pub fn may(&self, permission: Permission) -> bool {
         self.permissions.contains(&permission)
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Permission, Role};
+use super::{Mutation, Permission, Role};
 use crate::limits::LimitsSpec;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -27,6 +27,16 @@ pub struct ConfigSpec {
     pub audit: AuditSpec,
     pub tool_permissions: Vec<String>,
     pub operators: BTreeMap<String, OperatorSpec>,
+    pub assistant: Option<AssistantSpec>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct AssistantSpec {
+    pub listen: Option<String>,
+    pub origins: Vec<String>,
+    pub allow_mutations: bool,
+    pub mutations: Vec<Mutation>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
