@@ -11,6 +11,8 @@ tests:
       - {series: 'postern_dns_refused_total{instance="a"}', values: 0x50}
       - {series: 'postern_kernel_drops_total{instance="a",reason="egress_blocked"}', values: 0x19 3x30}
       - {series: 'postern_kernel_drops_total{instance="a",reason="ingress_blocked"}', values: 0+5x50}
+      - {series: 'postern_tool_calls_total{instance="a",reason="tool_not_allowed"}', values: 0x50}
+      - {series: 'postern_tool_findings_total{instance="a",kind="role_claim"}', values: 0x29 1x20}
       - {series: 'postern_lock_healthy{instance="a"}', values: 1x29 0x4 1x15}
       - {series: 'postern_lock_repairs_total{instance="a"}', values: 0x29 1x20}
       - {series: 'postern_audit_failing_logs{instance="a"}', values: 0x39 1x10}
@@ -32,6 +34,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="PosternLockUnhealthy"}', value: 1}
           - {labels: '{alertname="PosternLockRepaired"}', value: 1}
+          - {labels: '{alertname="PosternSuspectToolResult"}', value: 1}
       - eval_time: 48m
         expr: *firing
         exp_samples:

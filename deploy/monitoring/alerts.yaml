@@ -3,16 +3,23 @@ groups:
     rules:
       - alert: PosternRunOutsideScope
         expr: >-
-          sum by (instance) (increase(postern_requests_total{reason=~"host_not_allowed|port_not_allowed|request_not_allowed|request_denied|credential_out_of_bounds|wrong_host"}[5m]))
+          sum by (instance) (increase(postern_requests_total{reason=~"host_not_allowed|port_not_allowed|request_not_allowed|request_denied|repository_not_allowed|ref_not_allowed|operation_not_allowed|credential_out_of_bounds|wrong_host"}[5m]))
           + sum by (instance) (increase(postern_requests_interrupted_total{reason="address_refused"}[5m]))
           + sum by (instance) (increase(postern_connections_refused_total{reason=~"host_not_allowed|port_not_allowed|wrong_host|unsteered"}[5m]))
           + sum by (instance) (increase(postern_dns_refused_total[5m]))
           + sum by (instance) (increase(postern_kernel_drops_total{reason=~"datagram_blocked|socket_blocked|egress_blocked"}[5m]))
+          + sum by (instance) (increase(postern_tool_calls_total{reason=~"tool_not_allowed|permission_lacking"}[5m]))
           > 0
         labels: {severity: warning}
         annotations:
           summary: A run on {{ $labels.instance }} reached outside its scope.
           description: It was refused. `postern audit show ID --refused` says what it tried.
+      - alert: PosternSuspectToolResult
+        expr: sum by (instance) (increase(postern_tool_findings_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A tool's result on {{ $labels.instance }} had text that seems aimed at the model.
+          description: "`postern audit show ID --event finding` names the tool. See what the run did next."
       - alert: PosternLockUnhealthy
         expr: postern_lock_healthy == 0
         for: 1m

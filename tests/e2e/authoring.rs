@@ -1,3 +1,5 @@
 //! Writing and changing policies.
 
 mod editing;
+mod learning;
+mod replaying;

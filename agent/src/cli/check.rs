@@ -8,20 +8,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use http::Method;
 
 use super::{Listing, PolicyArguments, client::Client, remedy, say, say_json};
 use crate::{
-    address::{self, Authority, Host},
-    audit::{Decision, Record},
+    audit::Record,
     config::Config,
-    policy::{Denial, Policy, Scope, Service, Target, Transport, Verdict},
-    refusal::Refusal,
-    run::{Draft, SharedCredential},
+    policy::{Context, Policy, Scope},
+    run::{self, Draft, SharedCredential},
     text::Printable,
-    upstream,
 };
 
 #[derive(Args)]
@@ -59,18 +55,19 @@ pub struct Explain {
     url: Option<String>,
 }
 
+/// What a policy is compiled against, for the user behind this process.
+pub fn policy_context(config: &Config, ask_daemon: bool) -> Result<Context> {
+    let shared: Vec<SharedCredential> =
+        if ask_daemon { Client::new(config).get("/v1/credentials")? } else { Vec::new() };
+    let shared = shared.into_iter().map(|it| (it.name.to_string(), it.definition)).collect();
+    Ok(config.context_for(config.local_operator(), shared))
+}
+
 /// Also gives the CA files that it names.
 pub fn load_policy(file: &Path, config: &Config, ask_daemon: bool) -> Result<(Policy, Vec<PathBuf>)> {
     let (draft, ca_files) = Draft::open(file, config)?;
-    let shared: Vec<SharedCredential> =
-        if ask_daemon { Client::new(config).get("/v1/credentials")? } else { Vec::new() };
-    let shared: BTreeMap<_, _> = shared.into_iter().map(|it| (it.name.to_string(), it.definition)).collect();
-    Ok((
-        draft
-            .compile(&config.context_for(config.local_operator(), shared))
-            .map_err(|mistakes| mistakes.in_file(file))?,
-        ca_files,
-    ))
+    let policy = draft.compile(&policy_context(config, ask_daemon)?);
+    Ok((policy.map_err(|mistakes| mistakes.in_file(file))?, ca_files))
 }
 
 pub fn check(arguments: &Check, config: &Config) -> Result<()> {
@@ -89,112 +86,14 @@ pub fn check(arguments: &Check, config: &Config) -> Result<()> {
 pub fn explain(arguments: &Explain, config: &Config) -> Result<u8> {
     let (policy, _) = load_policy(&arguments.policy.policy, config, arguments.daemon)?;
     let scope = Scope::new(policy, arguments.policy.parameters()?)?;
-    let method: Method = arguments
-        .method
-        .as_deref()
-        .unwrap_or_default()
-        .to_uppercase()
-        .parse()
-        .context("the method is not one")?;
-    let url = Url::split(arguments.url.as_deref().unwrap_or_default())
-        .context("write the URL in full, as in https://api.example.com/v1/items")?;
-
-    let authority = Authority::parse(url.authority, if url.tls { 443 } else { 80 }).ok();
-    let asked =
-        Record { method: Some(method.as_str().into()), path: Some(url.path.into()), ..Record::default() };
-    let asked = authority.iter().fold(asked, Record::to);
-    let verdict =
-        authority.as_ref().ok_or(Refusal::Malformed.into()).and_then(|it| decide(&scope, it, &method, &url));
-    let record = match &verdict {
-        Ok(Verdict::Permit(it)) => {
-            let allowed = Record { rule: it.rule().map(Into::into), ..asked };
-            judge_addresses(allowed, (it.service(), it.authority()), &arguments.address, config)?
-        }
-        Ok(Verdict::Pending(it)) => {
-            let detail = Some(format!("only if its body passes: {}", it.requirement()).into());
-            let allowed = Record { rule: Some(it.rule().into()), detail, ..asked };
-            judge_addresses(allowed, (it.service(), it.authority()), &arguments.address, config)?
-        }
-        Err(Denial { refusal, service, rule, detail }) => {
-            let (service, rule) =
-                (service.as_ref().map(|it| it.name.clone()), rule.as_deref().map(Into::into));
-            let detail = authority
-                .is_none()
-                .then_some("the host is not a plain DNS name or a canonical IP address".into())
-                .or(detail.as_deref().map(Into::into));
-            Record { service, rule, detail, ..asked }.refused(*refusal)
-        }
-    };
+    let [method, url] = [&arguments.method, &arguments.url].map(|it| it.as_deref().unwrap_or_default());
+    let record = run::explain(&scope, method, url, &arguments.address, config)?;
     if arguments.listing.json {
         say_json(&record)?
     } else {
         print(&record)?
     }
     Ok(record.code.is_some().into())
-}
-
-/// Split by hand: a URL library would tidy away the very spellings that the proxy refuses.
-struct Url<'a> {
-    tls: bool,
-    authority: &'a str,
-    path: &'a str,
-    query: Option<&'a str>,
-}
-
-impl<'a> Url<'a> {
-    fn split(text: &'a str) -> Option<Self> {
-        let (scheme, rest) = text.trim().split('#').next()?.split_once("://")?;
-        let (rest, query) = rest.split_once('?').map_or((rest, None), |(rest, query)| (rest, Some(query)));
-        let (authority, path) = rest.find('/').map_or((rest, "/"), |slash| rest.split_at(slash));
-        let tls = match scheme.to_lowercase().as_str() {
-            "https" | "wss" => true,
-            "http" | "ws" | "tcp" => false,
-            _ => return None,
-        };
-        Some(Self { tls, authority, path, query })
-    }
-}
-
-fn decide(scope: &Scope, authority: &Authority, method: &Method, url: &Url) -> Result<Verdict, Denial> {
-    match scope.transport(authority)? {
-        Transport::TlsTunnel if !url.tls && method != Method::CONNECT => {
-            Err(Refusal::CleartextNotAllowed.into())
-        }
-        Transport::TlsTunnel | Transport::TcpTunnel => Ok(Verdict::Permit(scope.decide_tunnel(authority)?)),
-        Transport::Https | Transport::Http => {
-            scope.decide(url.tls, authority, method, Target::parse(url.path, url.query)?)
-        }
-    }
-}
-
-fn judge_addresses<'a>(
-    asked: Record<'a>,
-    (service, authority): (&Service, &Authority),
-    answered: &[IpAddr],
-    config: &Config,
-) -> Result<Record<'a>> {
-    let own = upstream::own_addresses()?;
-    let credential = service.credential.as_ref();
-    let record = Record {
-        decision: Some(Decision::Allowed),
-        credential: credential.map(|it| it.name.clone()),
-        auth: credential.map(|it| it.injection.kind().into()),
-        ..asked.of(service)
-    };
-    if credential.is_some_and(|credential| credential.disabled) {
-        return Ok(record.refused(Refusal::CredentialUnavailable));
-    }
-    let literal = if let Host::Ip(address) = authority.host { Some(address) } else { None };
-    let mut addresses = answered.iter().chain(&service.route.addresses).copied().chain(literal);
-    let refused = addresses
-        .find_map(|it| Some((it, address::judge(it, &service.route.opened, &config.addresses, &own).err()?)));
-    Ok(match refused {
-        Some((address, why)) => {
-            Record { address: Some(address), detail: Some(why.to_string().into()), ..record }
-                .refused(Refusal::AddressRefused)
-        }
-        None => record,
-    })
 }
 
 fn print(record: &Record) -> Result<()> {

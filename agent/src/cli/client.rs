@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
-use http::{Method, Request, header};
+use http::{HeaderMap, Method, Request, StatusCode, header};
 use http_body_util::{BodyExt, Full};
 use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 
 use crate::{
     config::Config,
-    daemon::api::{AuditPage, Nothing, Problem, Trust},
+    daemon::api::{AuditPage, DeskAddress, Nothing, OPERATOR_HEADER, Problem, Trust},
     document::{self, Mistakes},
     policy::ESCAPED_IN_QUERY,
     run::read_document,
@@ -21,11 +21,18 @@ use crate::{
 
 pub struct Client {
     socket: PathBuf,
+    /// Whom root speaks for, to a run that has no daemon.
+    operator: Option<Name>,
 }
 
 impl Client {
     pub fn new(config: &Config) -> Self {
-        Self { socket: config.socket.clone() }
+        Self { socket: config.socket.clone(), operator: None }
+    }
+
+    /// Of a run that has no daemon, for as long as `desk` is held.
+    pub fn of_desk(desk: &DeskAddress, config: &Config) -> Self {
+        Self { socket: desk.path(), operator: config.local_operator().map(|it| it.name.clone()) }
     }
 
     pub fn get<Out: DeserializeOwned>(&self, path: &str) -> Result<Out> {
@@ -38,13 +45,34 @@ impl Client {
         path: &str,
         input: &impl Serialize,
     ) -> Result<Out> {
-        let mut request = Request::builder().method(method).uri(path).header(header::HOST, "postern");
+        let (status, body) = self.exchange(method, path, HeaderMap::new(), serde_json::to_vec(input)?)?;
+        let unexpected = || format!("the daemon's answer ({status}) is not one that this Postern knows");
+        if status.is_success() {
+            return serde_json::from_slice(&body).with_context(unexpected);
+        }
+        Err(serde_json::from_slice::<Problem>(&body).with_context(unexpected)?.into())
+    }
+
+    pub fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        headers: HeaderMap,
+        body: Vec<u8>,
+    ) -> Result<(StatusCode, Bytes)> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::HOST, "postern")
+            .header(header::CONTENT_TYPE, "application/json");
+        request.headers_mut().into_iter().for_each(|own| own.extend(headers.clone()));
+        if let Some(operator) = &self.operator {
+            request = request.header(OPERATOR_HEADER, operator.as_str());
+        }
         if let Ok(token) = std::env::var("POSTERN_TOKEN") {
             request = request.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));
         }
-        let request = request
-            .body(Full::new(Bytes::from(serde_json::to_vec(input)?)))
-            .context("POSTERN_TOKEN is not a token")?;
+        let request = request.body(Full::new(Bytes::from(body))).context("POSTERN_TOKEN is not a token")?;
         let exchange = async {
             let stream = UnixStream::connect(&self.socket).await?;
             let (mut sender, connection) =
@@ -54,13 +82,7 @@ impl Client {
             anyhow::Ok((head.status, body.collect().await?.to_bytes()))
         };
         let answer = tokio::runtime::Builder::new_current_thread().enable_io().build()?.block_on(exchange);
-        let (status, body) =
-            answer.with_context(|| format!("cannot reach the daemon at {}", self.socket.display()))?;
-        let unexpected = || format!("the daemon's answer ({status}) is not one that this Postern knows");
-        if status.is_success() {
-            return serde_json::from_slice(&body).with_context(unexpected);
-        }
-        Err(serde_json::from_slice::<Problem>(&body).with_context(unexpected)?.into())
+        answer.with_context(|| format!("cannot reach the daemon at {}", self.socket.display()))
     }
 
     /// Sends a YAML file as it is, so that its mistakes come back with their lines.

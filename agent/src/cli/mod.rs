@@ -1,13 +1,17 @@
 //! The command line.
 
+mod approvals;
+pub mod assistant;
 mod audit;
 mod check;
 mod client;
 mod command;
 mod doctor;
 mod kube;
+mod learn;
 mod notices;
 mod remedy;
+mod replay;
 mod run;
 mod runs;
 mod schema;
@@ -64,9 +68,11 @@ struct Places {
 enum Command {
     /// Run a command behind the lock
     Run(run::Arguments),
+    /// Run a command with any public host allowed, and write the policy that it needs
+    Learn(learn::Arguments),
     /// Report every mistake in a policy (exit 0 or 2)
     Check(check::Check),
-    /// Judge one request offline (exit 0 allowed, 1 refused)
+    /// Judge one request offline (exit 0 allowed, 1 refused), or a past run's log
     Explain(check::Explain),
     /// Prove that this machine can enforce, with a canary run
     Doctor(Listing),
@@ -88,6 +94,8 @@ enum Command {
     Runs(runs::Runs),
     /// End runs at once
     Revoke(runs::Revoke),
+    /// List the calls that wait for a person, and decide them
+    Approvals(approvals::Arguments),
     /// Keep secrets in the daemon's encrypted store
     #[command(subcommand)]
     Secret(secrets::SecretCommand),
@@ -121,6 +129,9 @@ struct PolicyArguments {
     /// A value for one of its parameters
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
     values: Vec<(String, String)>,
+    /// Withhold every tool that the policy marks `write: true`
+    #[arg(long)]
+    no_writing_tools: bool,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -129,7 +140,8 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 impl PolicyArguments {
     fn parameters(&self) -> Result<Parameters, BadParameters> {
-        parameters(&self.values)
+        let off = self.no_writing_tools.then(|| ("postern.writingTools".into(), "off".into()));
+        parameters(&Vec::from_iter(self.values.iter().cloned().chain(off)))
     }
 }
 
@@ -186,7 +198,7 @@ pub fn main() -> ExitCode {
 
     // Where 1 is a verdict, an error must not look like one.
     let failure = match command {
-        Command::Run(_) | Command::Init => NOT_STARTED,
+        Command::Run(_) | Command::Learn(_) | Command::Init => NOT_STARTED,
         Command::Check(_) | Command::Explain(_) | Command::Audit(_) => MISTAKE,
         _ => 1,
     };
@@ -199,7 +211,11 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
         Command::Init => sandbox::init(),
         Command::Run(arguments) => run::run(&arguments, places.config()?),
         Command::Check(arguments) => check::check(&arguments, &places.config()?).map(done),
-        Command::Explain(arguments) => check::explain(&arguments, &places.config()?),
+        Command::Learn(arguments) => learn::learn(&arguments, &places.config()?),
+        Command::Explain(arguments) => match &arguments.replay {
+            Some(log) => replay::explain(&arguments, log, &places.config()?),
+            None => check::explain(&arguments, &places.config()?),
+        },
         Command::Schema => say_json(&schema::policy_schema()).map(done),
         Command::Completions { shell } => completions(shell).map(done),
         Command::Doctor(listing) => doctor::doctor(&listing, places.config()?),
@@ -213,6 +229,7 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
         Command::Attach(arguments) => runs::attach(&arguments, &places.config()?).map(done),
         Command::Runs(arguments) => runs::runs(&arguments, &places.config()?).map(done),
         Command::Revoke(arguments) => runs::revoke(&arguments, &places.config()?).map(done),
+        Command::Approvals(arguments) => approvals::approvals(&arguments, &places.config()?).map(done),
         Command::Secret(command) => secrets::secret(&command, &places.config()?).map(done),
         Command::Credential(command) => secrets::credential(&command, &places.config()?).map(done),
     }

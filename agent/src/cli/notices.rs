@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     io::{self, IsTerminal, Write},
+    path::Path,
     sync::mpsc::{SyncSender, sync_channel},
     thread::JoinHandle,
 };
@@ -12,8 +13,9 @@ use parking_lot::Mutex;
 use super::remedy::remedy;
 use crate::{
     audit::{Decision, Kind, Observer, Record},
+    config::{Config, DEFAULT_FILE, DEFAULT_STATE_DIR},
     refusal::Refusal,
-    text::Printable,
+    text::{Printable, quoted},
 };
 
 /// Each is told once. The log has them all.
@@ -29,6 +31,8 @@ pub fn tell(message: &str) {
 pub struct Notices(Mutex<Option<Teller>>);
 
 struct Teller {
+    /// The command that finds this run's waiting calls.
+    approvals: String,
     told: HashSet<String>,
     queue: SyncSender<String>,
     thread: JoinHandle<()>,
@@ -36,10 +40,21 @@ struct Teller {
 
 impl Notices {
     pub fn start() -> io::Result<Self> {
-        let (queue, messages) = sync_channel::<String>(MAX_NOTICES + 1);
+        Self::start_with("")
+    }
+
+    /// For a run whose calls may wait for a person.
+    pub fn start_in(config: &Config) -> io::Result<Self> {
+        Self::start_with(&places(config))
+    }
+
+    fn start_with(flags: &str) -> io::Result<Self> {
+        let approvals = format!("postern approvals{flags}");
+        // With room for waiting calls, even behind all the refusals.
+        let (queue, messages) = sync_channel::<String>(2 * MAX_NOTICES);
         let thread =
             std::thread::Builder::new().spawn(move || messages.iter().for_each(|message| tell(&message)))?;
-        Ok(Self(Mutex::new(Some(Teller { told: HashSet::new(), queue, thread }))))
+        Ok(Self(Mutex::new(Some(Teller { approvals, told: HashSet::new(), queue, thread }))))
     }
 
     /// Waits until all is told.
@@ -49,6 +64,33 @@ impl Notices {
             drop(queue);
             let _ = thread.join();
         }
+    }
+}
+
+/// The flags that lead another terminal to the same files.
+fn places(config: &Config) -> String {
+    let quote = |path: &Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
+    let unusual = |(flag, path, usual): (&str, &Path, &str)| {
+        (path != usual).then(|| format!(" --{flag} {}", quote(path)))
+    };
+    let file = config.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+    [("config", file, DEFAULT_FILE), ("state-dir", &config.state_dir, DEFAULT_STATE_DIR)]
+        .into_iter()
+        .filter_map(unusual)
+        .collect()
+}
+
+impl Teller {
+    /// It leaves the arguments out, as the run could print a notice just like it.
+    fn call_waits(&self, record: &Record) {
+        let (command, id) = (&self.approvals, record.target.as_deref().unwrap_or_default());
+        let service = record.service.as_ref().map(ToString::to_string).unwrap_or_default();
+        let what =
+            record.tool.as_deref().map_or("a request".into(), |tool| format!("the tool {}", quoted(tool)));
+        let _ = self.queue.try_send(format!(
+            "{what} of `{service}` waits for approval. In another terminal, read it with `{command}`, \
+             and add `approve {id} --reason TEXT` or `deny {id} --reason TEXT` to decide"
+        ));
     }
 }
 
@@ -76,6 +118,9 @@ fn notice(record: &Record) -> Option<String> {
 
 impl Observer for Notices {
     fn event(&self, record: &Record) {
+        if (record.event, record.action.as_deref()) == (Kind::Approval, Some("asked")) {
+            return self.0.lock().iter().for_each(|teller| teller.call_waits(record));
+        }
         let Some(message) = notice(record) else { return };
         let mut teller = self.0.lock();
         let Some(Teller { told, queue, .. }) = teller.as_mut().filter(|it| it.told.len() < MAX_NOTICES)

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     time::{Duration, SystemTime},
 };
@@ -23,7 +23,7 @@ use crate::{
     audit::{Entry, Observer},
     config::Config,
     credentials::{BadSecret, Keyring, Store, Unavailable},
-    daemon::api::{CreateRun, Revoke, RunInfo},
+    daemon::api::{CreateRun, Desk, Revoke, RunInfo},
     files, lock,
     policy::{BadParameters, Scope},
     run::{Ending, Enrolment, Keeping, Node, Workload, trust},
@@ -52,30 +52,52 @@ pub fn run(arguments: &Arguments, config: Config) -> Result<u8> {
     let (policy, mut documents) = load_policy(file, &config, arguments.daemon)?;
     documents.push(file.clone());
     let scope = Scope::new(policy, arguments.policy.parameters()?)?;
+    let served = if arguments.daemon { Served::ByDaemon(file) } else { Served::Alone };
+    launch(&arguments.command, scope, &documents, &RunId::or_new(&arguments.id)?, served, config)
+}
+
+pub enum Served<'a> {
+    Alone,
+    /// Which is sent this policy file.
+    ByDaemon(&'a Path),
+}
+
+pub struct RunId {
+    pub name: Name,
+    /// The user did not choose it, and so has to be told it.
+    made_up: bool,
+}
+
+impl RunId {
+    pub fn or_new(given: &Option<Name>) -> Result<Self> {
+        let new = || files::random().map(|random| Name::for_run(SystemTime::now(), random));
+        Ok(Self { name: given.clone().map_or_else(new, Ok)?, made_up: given.is_none() })
+    }
+}
+
+/// `documents` are the files that decide what the run may do. Gives the command's exit status.
+pub fn launch(
+    command: &CommandArguments,
+    scope: Scope,
+    documents: &[PathBuf],
+    id: &RunId,
+    served: Served,
+    config: Config,
+) -> Result<u8> {
     lock::check_root()?;
     lock::check_kernel()?;
     let hierarchy = lock::Hierarchy::find()?;
     // It has to be there to be hidden.
     files::private_dir(&config.state_dir)?;
 
-    let id = arguments
-        .id
-        .clone()
-        .map_or_else(|| files::random().map(|it| Name::for_run(SystemTime::now(), it)), Ok)?;
     let (runtime, claim) = (super::runtime()?, Claim::new(&hierarchy)?);
-    let prepared = arguments.command.prepare(&claim, &scope.policy, &documents, &config, &runtime)?;
-    let notices = Arc::new(Notices::start()?);
-    let session = Session {
-        id,
-        announce: arguments.id.is_none(),
-        prepared,
-        notices: notices.clone(),
-        runtime: &runtime,
-    };
-    let status = if arguments.daemon {
-        session.through_daemon(file, scope, &config)
-    } else {
-        session.alone(scope, config, &claim)
+    let prepared = command.prepare(&claim, &scope.policy, documents, &config, &runtime)?;
+    let notices = Arc::new(Notices::start_in(&config)?);
+    let (id, announce) = (id.name.clone(), id.made_up);
+    let session = Session { id, announce, prepared, notices: notices.clone(), runtime: &runtime };
+    let status = match served {
+        Served::Alone => session.alone(scope, config, &claim),
+        Served::ByDaemon(file) => session.through_daemon(file, scope, &config),
     };
     notices.finish();
     status
@@ -111,6 +133,7 @@ impl Session<'_> {
             run.standing().gateway.context("the run's time was up before it began").and_then(|gateway| {
                 let mandate = gateway.mandate();
                 refuse_unmaskable(&mandate.keyring)?;
+                let _desk = Desk::open(&node, &run, self.runtime)?;
                 self.announce(
                     mandate.keyring.unavailable().map(|(name, why)| (name.clone(), why.to_string())),
                 );

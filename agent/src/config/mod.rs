@@ -30,6 +30,7 @@ use crate::{
 };
 
 pub const DEFAULT_FILE: &str = "/etc/postern/config.yaml";
+pub const DEFAULT_STATE_DIR: &str = "/var/lib/postern";
 
 #[derive(Clone)]
 pub struct Config {
@@ -93,7 +94,7 @@ impl Config {
         let AuditSpec { retention, max_bytes, stdout, checkpoint_file } = &spec.audit;
         Self {
             file: None,
-            state_dir: path(&spec.state_dir, "/var/lib/postern"),
+            state_dir: path(&spec.state_dir, DEFAULT_STATE_DIR),
             socket: path(&spec.socket, "/run/postern/control.sock"),
             master_key_file: path(&spec.master_key_file, "/etc/postern/master.key"),
             metrics,

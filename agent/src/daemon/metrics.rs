@@ -1,13 +1,17 @@
 //! The daemon's metrics. Every label value comes from a fixed list, so no run can choose one.
 
+use std::sync::Weak;
+
 use prometheus::{
-    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
-    core::Collector,
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, PullingGauge, Registry,
+    Result, core::Collector,
 };
 
 use crate::{
     audit::{Decision, Kind, Record},
+    mcp::Finding,
     refusal::Refusal,
+    run::Node,
 };
 
 const CAPS: [Refusal; 7] = [
@@ -26,6 +30,7 @@ const DROPS: [Refusal; 5] = [
     Refusal::IngressBlocked,
     Refusal::DoorClosed,
 ];
+const APPROVAL_ACTIONS: [&str; 5] = ["asked", "approved", "denied", "expired", "withdrawn"];
 
 pub struct Metrics {
     pub registry: Registry,
@@ -39,6 +44,9 @@ pub struct Metrics {
     kernel_drops: IntCounterVec,
     caps_hit: IntCounterVec,
     redactions: IntCounter,
+    tool_calls: IntCounterVec,
+    findings: IntCounterVec,
+    approvals: IntCounterVec,
     pub audit_records: IntCounter,
     pub audit_failures: IntCounter,
     pub copies_dropped: IntCounter,
@@ -115,6 +123,21 @@ impl Metrics {
                 &["reason"],
             )?,
             redactions: counter("postern_redactions_total", "Responses in which a secret was masked.")?,
+            tool_calls: counters(
+                "postern_tool_calls_total",
+                "Decisions on tools' calls and results.",
+                &["decision", "reason"],
+            )?,
+            findings: counters(
+                "postern_tool_findings_total",
+                "Results with text that seems aimed at the model.",
+                &["kind"],
+            )?,
+            approvals: counters(
+                "postern_approvals_total",
+                "Calls put to a person, and what came of them.",
+                &["action"],
+            )?,
             audit_records: counter("postern_audit_records_total", "Lines written to audit logs.")?,
             audit_failures: counter(
                 "postern_audit_write_failures_total",
@@ -153,6 +176,20 @@ impl Metrics {
         Ok(metrics)
     }
 
+    pub fn watch_approvals(&self, node: Weak<Node>) -> Result<()> {
+        let waiting = Box::new(move || {
+            let gateways = node
+                .upgrade()
+                .into_iter()
+                .flat_map(|node| node.runs())
+                .filter_map(|run| run.standing().gateway);
+            gateways.map(|gateway| gateway.approvals.waiting().len()).sum::<usize>() as f64
+        });
+        let gauge =
+            PullingGauge::new("postern_approvals_waiting", "Calls that wait for a person now.", waiting)?;
+        self.registry.register(Box::new(gauge))
+    }
+
     /// `increase` cannot see the first event of a series that appears with it.
     fn start_at_zero(&self) {
         for refusal in Refusal::ALL {
@@ -162,16 +199,24 @@ impl Metrics {
                 continue;
             }
             self.interrupted.with_label_values(&labels);
+            self.tool_calls.with_label_values(&labels);
             if Decision::of(*refusal) == Decision::Refused {
                 self.requests.with_label_values(&labels);
                 self.connections_refused.with_label_values(&labels[1..]);
             }
         }
+        self.tool_calls.with_label_values(&["allowed", "rule"]);
+        Finding::ALL.iter().for_each(|kind| drop(self.findings.with_label_values(&[kind.name()])));
+        APPROVAL_ACTIONS.iter().for_each(|action| drop(self.approvals.with_label_values(&[action])));
         CAPS.iter().for_each(|cap| drop(self.caps_hit.with_label_values(&[cap.code()])));
     }
 
     pub fn count(&self, record: &Record) {
         let times = record.times();
+        let by_action = |counters: &IntCounterVec, known: &[&str]| {
+            let action = known.iter().find(|known| record.action.as_deref() == Some(known));
+            action.into_iter().for_each(|action| counters.with_label_values(&[action]).inc_by(times));
+        };
         match record.event {
             Kind::Request if record.code.is_none() => self.allowed.inc(),
             Kind::Outcome => {
@@ -180,6 +225,11 @@ impl Metrics {
                 record.added_us.iter().for_each(|micros| self.added_latency.observe(*micros as f64 / 1e6));
             }
             Kind::Redaction => self.redactions.inc(),
+            Kind::Tool if record.decision == Some(Decision::Allowed) => {
+                self.tool_calls.with_label_values(&["allowed", "rule"]).inc();
+            }
+            Kind::Finding => by_action(&self.findings, &Finding::ALL.map(Finding::name)),
+            Kind::Approval => by_action(&self.approvals, &APPROVAL_ACTIONS),
             Kind::Lock => self.lock_repairs.inc(),
             _ => {}
         }
@@ -189,6 +239,7 @@ impl Metrics {
             Kind::Request => self.requests.with_label_values(&labels).inc_by(times),
             Kind::Outcome => self.interrupted.with_label_values(&labels).inc_by(times),
             Kind::Connection => self.connections_refused.with_label_values(&labels[1..]).inc_by(times),
+            Kind::Tool => self.tool_calls.with_label_values(&labels).inc_by(times),
             Kind::Drop => self.kernel_drops.with_label_values(&labels[1..]).inc_by(times),
             Kind::Dns if decision == Decision::Refused => self.dns_refused.inc_by(times),
             _ => {}

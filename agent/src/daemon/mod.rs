@@ -4,12 +4,14 @@ pub mod api;
 
 mod health;
 mod journal;
+mod listen;
 mod metrics;
 mod outlets;
 mod retention;
 
 use std::{
     fs::{self, File},
+    net::SocketAddr,
     os::unix::{
         fs::{FileTypeExt, PermissionsExt},
         net::{UnixListener, UnixStream},
@@ -25,6 +27,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use parking_lot::Mutex;
 use tokio::{
+    net::TcpListener,
     runtime::Runtime,
     signal::unix::{SignalKind, signal},
 };
@@ -34,7 +37,7 @@ use crate::{
     config::Config,
     credentials::MasterKeys,
     files, lock,
-    run::{Node, canary},
+    run::{Node, Run, canary},
     text,
 };
 
@@ -76,17 +79,14 @@ pub fn serve(
 
     let _sole = claim_state_dir(&config.state_dir)?;
     let control = bind_control(&config)?;
-    let bind = |address| {
-        std::net::TcpListener::bind(address).with_context(|| format!("cannot serve metrics on {address}"))
-    };
-    let monitoring = config.metrics.map(bind).transpose()?;
+    let monitoring = bind_port(config.metrics, "metrics", runtime)?;
+    let assistants = bind_port(config.assistant.listen, "assistants", runtime)?;
     let daemon = Daemon::start(config.clone(), runtime, source)?;
 
     control.set_nonblocking(true)?;
-    runtime.spawn(api::serve(daemon.clone(), tokio::net::UnixListener::from_std(control)?)?);
+    runtime.spawn(api::serve(daemon.clone(), tokio::net::UnixListener::from_std(control)?, assistants));
     if let Some(listener) = monitoring {
-        listener.set_nonblocking(true)?;
-        runtime.spawn(health::serve(daemon.clone(), tokio::net::TcpListener::from_std(listener)?));
+        runtime.spawn(health::serve(daemon.clone(), listener));
     }
     let chores = daemon.clone();
     std::thread::Builder::new().name("chores".into()).spawn(move || chores.do_chores())?;
@@ -120,6 +120,7 @@ impl Daemon {
         let outlets = Arc::new(Outlets::new(&config.audit, metrics.clone())?);
         let node =
             Node::start(config.clone(), pins_for(&config.state_dir)?, outlets, runtime.handle().clone())?;
+        metrics.watch_approvals(Arc::downgrade(&node))?;
         source.iter().for_each(|source| source.prepare(&node));
         let unreadable_runs = AtomicUsize::new(node.restore()?);
         source.clone().map(|source| source.start(node.clone())).transpose()?;
@@ -142,13 +143,14 @@ impl Daemon {
                 it.socket.clone(),
                 it.master_key_file.clone(),
                 it.metrics,
+                it.assistant.listen,
                 it.audit.stdout,
                 it.audit.checkpoint_file.clone(),
             )
         };
         ensure!(
             fixed(&new) == fixed(&old),
-            "stateDir, socket, masterKeyFile, metrics, audit.stdout and audit.checkpointFile change only with a restart"
+            "stateDir, socket, masterKeyFile, metrics, assistant.listen, audit.stdout and audit.checkpointFile change only with a restart"
         );
         self.node.reconfigure(new)?;
         open_socket_to_operators(&self.node.config())
@@ -203,7 +205,7 @@ impl Daemon {
                 break;
             }
         }
-        runs.iter().for_each(|run| run.suspend(&self.node));
+        Run::suspend_all(&runs, &self.node);
         self.journal.checkpoint();
     }
 }
@@ -226,6 +228,15 @@ fn claim_state_dir(folder: &Path) -> Result<File> {
         std::thread::sleep(Duration::from_millis(20));
     }
     bail!("another daemon is using {}", folder.display())
+}
+
+fn bind_port(address: Option<SocketAddr>, purpose: &str, runtime: &Runtime) -> Result<Option<TcpListener>> {
+    let bind = |address| {
+        runtime
+            .block_on(TcpListener::bind(address))
+            .with_context(|| format!("cannot serve {purpose} on {address}"))
+    };
+    address.map(bind).transpose()
 }
 
 fn bind_control(config: &Config) -> Result<UnixListener> {

@@ -15,6 +15,7 @@ use postern_common::{SYNTHETIC_MASK, SYNTHETIC_NETWORK};
 
 use crate::{
     address::{DnsName, Host},
+    policy::INTERNAL_HOST,
     refusal::Refusal,
 };
 
@@ -76,6 +77,9 @@ impl Names {
 
     /// Also says whether the name is new.
     pub fn address_of(&self, name: &DnsName) -> Result<(Ipv4Addr, bool), Refusal> {
+        if name.as_str() == INTERNAL_HOST {
+            return Ok((POSTERN_ADDRESS, false));
+        }
         let mut table = self.0.lock();
         if let Some(index) = table.indices.get(name) {
             return Ok((Ipv4Addr::from_bits(FIRST + index), false));
@@ -93,6 +97,9 @@ impl Names {
 
     /// The host that a client means by connecting to `address`.
     pub fn host_at(&self, address: IpAddr) -> Host {
+        if let (true, Ok(internal)) = (address == POSTERN_ADDRESS, INTERNAL_HOST.parse()) {
+            return Host::Name(internal);
+        }
         let index = match address {
             IpAddr::V4(v4) if v4.to_bits() & SYNTHETIC_MASK == SYNTHETIC_NETWORK => {
                 v4.to_bits().checked_sub(FIRST)

@@ -106,7 +106,9 @@ impl Stub {
         let without_suffix = |domain: &String| text.strip_suffix(domain.as_str())?.strip_suffix('.');
         let searching =
             self.search_domains.iter().filter_map(without_suffix).any(|name| in_scope(name).is_some());
-        let Some(name) = in_scope(text).filter(|_| !searching) else {
+        // While a policy is being learned, any name that could be public is answered, though still not asked.
+        let public = || text.parse().ok().filter(|_| scope.beyond.is_some() && text.contains('.'));
+        let Some(name) = in_scope(text).or_else(public).filter(|_| !searching) else {
             let harmless = searching || is_routine(text, &in_scope);
             let decision = Some(if harmless { Decision::Ignored } else { Decision::Refused });
             self.audit.record(&Record { decision, ..record.refused(Refusal::HostNotAllowed) });

@@ -1,5 +1,7 @@
 //! From an accepted socket to the protocol that it carries.
 
+mod survey;
+
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -95,6 +97,8 @@ pub(super) fn carry(
     refusal: Option<Refusal>,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
+        let stream =
+            if refusal.is_none() { survey::settle(&gateway, stream, &authority).await } else { stream };
         let transport = refusal.map_or_else(|| gateway.mandate.load().scope.transport(&authority), Err);
         let unanswered = match transport {
             // The server may be the one to speak first.

@@ -56,6 +56,10 @@ impl StateDir {
         run_folder.join("ledger")
     }
 
+    pub fn idempotency_keys(&self, workspace: &Name, operator: &Name) -> PathBuf {
+        self.0.join("idempotency").join(workspace.as_str()).join(operator.as_str())
+    }
+
     pub fn public_key(&self) -> PathBuf {
         self.0.join("audit.pub")
     }

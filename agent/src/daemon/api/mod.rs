@@ -1,23 +1,29 @@
 //! The control API: HTTP and JSON on a Unix socket.
 
+mod approvals;
+mod assistant;
 mod caller;
 mod credentials;
+mod desk;
 mod problem;
 mod router;
 mod runs;
 mod types;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Result;
+pub use desk::{Desk, DeskAddress, OPERATOR_HEADER};
 use http::Method;
 pub use problem::{Problem, ProblemCode};
 use router::{Effect, Routes};
-use tokio::net::UnixListener;
+use tokio::net::{TcpListener, UnixListener};
 pub use types::*;
 
-use super::Daemon;
+use super::{Daemon, listen};
 use crate::config::Permission::*;
+
+/// A change may wait its turn behind the canary. One that is cut short still finishes.
+const ASSISTANT_CALL: Duration = Duration::from_secs(60);
 
 fn routes() -> Routes {
     use Effect::{Change, Read, SwitchOff};
@@ -32,6 +38,11 @@ fn routes() -> Routes {
     routes.add(post, "/v1/runs/{name}/revoke", "revoke run", SwitchOff, None, runs::revoke);
     routes.add(get, "/v1/runs/{name}/trust", "get trust", Read, Some(CreateRuns), runs::trust);
     routes.add(get, "/v1/runs/{name}/audit", "read audit", Read, Some(ReadAudit), runs::audit);
+    routes.add(post, "/v1/runs/{name}/explain", "explain request", Read, Some(ReadRuns), runs::explain);
+    let decider = Some(DecideApprovals);
+    routes.add(get, "/v1/approvals", "list approvals", Read, decider, approvals::list);
+    routes.add(post, "/v1/approvals/{name}/approve", "approve call", Change, decider, approvals::approve);
+    routes.add(post, "/v1/approvals/{name}/deny", "deny call", SwitchOff, decider, approvals::deny);
     routes.add(get, "/v1/secrets", "list secrets", Read, Some(ReadCredentials), credentials::list_secrets);
     routes.add(
         put,
@@ -89,13 +100,19 @@ pub fn openapi() -> serde_json::Value {
     routes().finish().1
 }
 
-pub(super) fn serve(
+/// The port, if there is one, serves only the assistants' tools.
+pub(super) async fn serve(
     daemon: Arc<Daemon>,
-    listener: UnixListener,
-) -> Result<impl Future<Output = std::io::Result<()>>> {
-    let service =
-        routes().finish().0.with_state(daemon).into_make_service_with_connect_info::<caller::Peer>();
-    Ok(axum::serve(listener, service).into_future())
+    socket: UnixListener,
+    port: Option<TcpListener>,
+) -> std::io::Result<()> {
+    let (api, _, operations) = routes().finish();
+    let tools = assistant::routes(operations);
+    if let Some(port) = port {
+        tokio::spawn(listen::serve(port, tools.clone().with_state(daemon.clone()), ASSISTANT_CALL));
+    }
+    let service = api.merge(tools).with_state(daemon).into_make_service_with_connect_info::<caller::Peer>();
+    axum::serve(socket, service).await
 }
 
 #[cfg(test)]

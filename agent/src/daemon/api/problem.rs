@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    config::{Operator, Permission},
     document::{Mistake, Mistakes},
     policy::BadParameters,
     run::Unfit,
@@ -38,6 +39,15 @@ pub enum ProblemCode {
 impl ProblemCode {
     pub fn saying(self, message: impl ToString) -> Problem {
         Problem { code: self, message: message.to_string(), mistakes: Vec::new() }
+    }
+}
+
+impl Problem {
+    pub(super) fn unless_held(operator: &Operator, permission: Permission) -> Result<(), Self> {
+        let lacking = || {
+            format!("the operator `{}` lacks the permission {}", operator.name, serde_json::json!(permission))
+        };
+        if operator.may(permission) { Ok(()) } else { Err(ProblemCode::Forbidden.saying(lacking())) }
     }
 }
 

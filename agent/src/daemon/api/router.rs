@@ -1,7 +1,10 @@
 //! Each route is declared once. That gives it its authentication, its record and its place in the OpenAPI
 //! document.
 
-use std::sync::{Arc, atomic::Ordering::Relaxed};
+use std::{
+    collections::HashMap,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
 
 use axum::{
     Json, Router,
@@ -20,7 +23,7 @@ use super::{
     problem::{Problem, ProblemCode},
 };
 use crate::{
-    audit::{Decision, Kind, Record},
+    audit::{AuditLog, Decision, Kind, Record},
     config::{Operator, Permission},
     daemon::Daemon,
     text::{BadName, Name},
@@ -41,13 +44,43 @@ pub enum Effect {
 pub struct Call<'a> {
     pub daemon: &'a Daemon,
     pub operator: &'a Operator,
-    name: Option<&'a str>,
+    /// From the path.
+    pub name: Option<&'a str>,
+    /// For the record, if the call did not come as plain HTTP.
+    pub protocol: Option<&'static str>,
 }
 
 impl Call<'_> {
-    /// From the path.
     pub fn name(&self) -> Result<Name, Problem> {
         self.name.unwrap_or_default().parse().map_err(|rule: BadName| ProblemCode::Invalid.saying(rule))
+    }
+
+    fn journal(&self) -> Option<Arc<AuditLog>> {
+        let journal = self.daemon.journal.of(&self.operator.workspace, &self.daemon.node);
+        journal.inspect_err(|error| tracing::error!("{error:#}")).ok()
+    }
+
+    fn record(&self, action: &'static str) -> Record<'_> {
+        Record {
+            operator: Some(self.operator.name.clone()),
+            action: Some(action.into()),
+            target: self.name.map(|name| Record::bounded(name.into())),
+            protocol: self.protocol.map(Into::into),
+            ..Record::new(Kind::Operator)
+        }
+    }
+
+    fn refusal(&self, action: &'static str, problem: &Problem) -> Record<'_> {
+        let failed = problem.code == ProblemCode::Internal;
+        Record {
+            decision: Some(if failed { Decision::Failed } else { Decision::Refused }),
+            detail: Some(Record::bounded(problem.message.clone().into())),
+            ..self.record(action)
+        }
+    }
+
+    pub fn record_refusal(&self, action: &'static str, problem: &Problem) {
+        self.journal().and_then(|log| log.record(&self.refusal(action, problem)));
     }
 }
 
@@ -61,7 +94,30 @@ struct Route {
     needs: Option<Permission>,
 }
 
+/// A route apart from HTTP, with the same permission and the same record.
+pub struct Operation {
+    route: Route,
+    pub input_schema: fn() -> Value,
+    handler: Box<ValueHandler>,
+}
+
+type ValueHandler = dyn Fn(&Call, Value) -> Result<Value, Problem> + Send + Sync;
+
+/// By action.
+pub type Operations = Arc<HashMap<&'static str, Operation>>;
+
+impl Operation {
+    pub fn needs(&self) -> Option<Permission> {
+        self.route.needs
+    }
+
+    pub fn perform(&self, call: &Call, input: Value) -> Result<Value, Problem> {
+        self.route.perform(call, || (self.handler)(call, input))
+    }
+}
+
 pub struct Routes {
+    operations: HashMap<&'static str, Operation>,
     router: Router<Arc<Daemon>>,
     paths: Value,
     schemas: SchemaGenerator,
@@ -71,7 +127,12 @@ impl Default for Routes {
     fn default() -> Self {
         let settings =
             SchemaSettings::draft2020_12().with(|it| it.definitions_path = "/components/schemas".into());
-        Self { router: Router::new(), paths: json!({}), schemas: settings.into_generator() }
+        Self {
+            operations: HashMap::new(),
+            router: Router::new(),
+            paths: json!({}),
+            schemas: settings.into_generator(),
+        }
     }
 }
 
@@ -90,6 +151,11 @@ impl Routes {
     {
         self.describe::<In, Out>(method, path, action, needs);
         let route = Route { action, effect, needs };
+        let on_values = Box::new(move |call: &Call, input: Value| {
+            Ok(json!(handler(call, read_input(input.to_string().as_bytes())?)?))
+        });
+        let input_schema = crate::document::schema_of::<In>;
+        self.operations.insert(action, Operation { route, input_schema, handler: on_values });
         let serve = async move |State(daemon): State<Arc<Daemon>>,
                                 ConnectInfo(peer),
                                 name: Option<Path<String>>,
@@ -103,11 +169,12 @@ impl Routes {
             };
             let answer = tokio::task::spawn_blocking(move || {
                 let operator =
-                    operator.inspect_err(|problem| route.record_stranger(&daemon, &peer, problem))?;
+                    operator.inspect_err(|problem| record_stranger(&daemon, action, Some(&peer), problem))?;
                 let call = Call {
                     daemon: &daemon,
                     operator: &operator,
                     name: name.as_ref().map(|name| name.as_str()),
+                    protocol: None,
                 };
                 route
                     .perform(&call, || handler(&call, input(&head, body)?))
@@ -154,7 +221,7 @@ impl Routes {
         self.paths[path][method.as_str().to_lowercase()] = operation;
     }
 
-    pub fn finish(mut self) -> (Router<Arc<Daemon>>, Value) {
+    pub fn finish(mut self) -> (Router<Arc<Daemon>>, Value, Operations) {
         let document = json!({
             "openapi": "3.1.0",
             "info": {"title": "Postern control API", "version": "1"},
@@ -171,6 +238,7 @@ impl Routes {
         (
             self.router.route("/v1/openapi.json", routing::get(async move || served)).fallback(unknown),
             document,
+            self.operations.into(),
         )
     }
 }
@@ -187,7 +255,11 @@ fn input<In: DeserializeOwned>(head: &Parts, body: Option<Bytes>) -> Result<In, 
     }
     let body =
         body.ok_or_else(|| ProblemCode::Invalid.saying("the body is incomplete, or larger than 6 MiB"))?;
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { &body }).map_err(|error| {
+    read_input(if body.is_empty() { b"{}" } else { &body })
+}
+
+fn read_input<In: DeserializeOwned>(json: &[u8]) -> Result<In, Problem> {
+    serde_json::from_slice(json).map_err(|error| {
         // Where serde quotes a value, it may be a secret.
         let quotes_value =
             ["invalid type", "invalid value"].iter().any(|start| error.to_string().starts_with(start));
@@ -202,57 +274,33 @@ fn input<In: DeserializeOwned>(head: &Parts, body: Option<Bytes>) -> Result<In, 
 
 impl Route {
     fn perform<Out>(self, call: &Call, act: impl FnOnce() -> Result<Out, Problem>) -> Result<Out, Problem> {
-        let Call { daemon, operator, name } = call;
-        let journal = || {
-            daemon
-                .journal
-                .of(&operator.workspace, &daemon.node)
-                .inspect_err(|error| tracing::error!("{error:#}"))
-                .ok()
-        };
-        let (who, action) = (Some(operator.name.clone()), Some(self.action.into()));
-        let target = name.map(|name| Record::bounded(name.into()));
-        let record = Record { operator: who, action, target, ..Record::new(Kind::Operator) };
-        let refused = |problem: &Problem| Record {
-            decision: Some(if problem.code == ProblemCode::Internal {
-                Decision::Failed
-            } else {
-                Decision::Refused
-            }),
-            detail: Some(Record::bounded(problem.message.clone().into())),
-            ..record.clone()
-        };
-
-        if let Some(lacking) = self.needs.filter(|permission| !operator.may(*permission)) {
-            let problem = ProblemCode::Forbidden.saying(format!(
-                "the operator `{}` lacks the permission {}",
-                operator.name,
-                json!(lacking)
-            ));
-            journal().and_then(|log| log.record(&refused(&problem)));
-            return Err(problem);
+        if let Some(permission) = self.needs {
+            Problem::unless_held(call.operator, permission)
+                .inspect_err(|problem| call.record_refusal(self.action, problem))?;
         }
         if self.effect == Effect::Read {
             return act();
         }
-        let _turn = (self.effect == Effect::Change).then(|| daemon.node.changes.lock());
-        let log = journal();
+        let _turn = (self.effect == Effect::Change).then(|| call.daemon.node.changes.lock());
+        let (log, record) = (call.journal(), call.record(self.action));
         let request = log.as_ref().and_then(|log| log.record(&record));
-        if self.effect == Effect::Change && (request.is_none() || daemon.draining.load(Relaxed)) {
+        if self.effect == Effect::Change && (request.is_none() || call.daemon.draining.load(Relaxed)) {
             return Err(ProblemCode::Unavailable.saying("the daemon is stopping, or cannot record the call"));
         }
         let result = act();
-        let outcome = result
-            .as_ref()
-            .map_or_else(refused, |_| Record { decision: Some(Decision::Allowed), ..record.clone() });
+        let outcome = match &result {
+            Ok(_) => Record { decision: Some(Decision::Allowed), ..record },
+            Err(problem) => call.refusal(self.action, problem),
+        };
         log.and_then(|log| log.record(&Record { request, ..outcome }));
         result
     }
+}
 
-    fn record_stranger(self, daemon: &Daemon, peer: &Peer, problem: &Problem) {
-        let detail = format!("uid {}: {problem}", peer.uid.map_or("unknown".into(), |uid| uid.to_string()));
-        let (decision, action) = (Some(Decision::Refused), Some(self.action.into()));
-        let record = Record { decision, action, detail: Some(detail.into()), ..Record::new(Kind::Operator) };
-        let _ = daemon.journal.of(&Name::default_workspace(), &daemon.node).map(|log| log.record(&record));
-    }
+/// Over TCP there is no `peer`.
+pub fn record_stranger(daemon: &Daemon, action: &str, peer: Option<&Peer>, problem: &Problem) {
+    let uid = peer.and_then(|peer| peer.uid).map_or("unknown".into(), |uid| uid.to_string());
+    let (decision, detail) = (Some(Decision::Refused), Some(format!("uid {uid}: {problem}").into()));
+    let record = Record { decision, action: Some(action.into()), detail, ..Record::new(Kind::Operator) };
+    let _ = daemon.journal.of(&Name::default_workspace(), &daemon.node).map(|log| log.record(&record));
 }

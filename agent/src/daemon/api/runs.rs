@@ -17,7 +17,7 @@ use super::{
     types::*,
 };
 use crate::{
-    audit::{Ledger, Lines},
+    audit::{Entry, Ledger, Lines},
     config::Permission,
     daemon::journal,
     files,
@@ -232,17 +232,27 @@ pub fn trust(call: &Call, GetTrust { folder }: GetTrust) -> Result<Trust, Proble
     })
 }
 
-pub fn audit(call: &Call, AuditFrom { offset }: AuditFrom) -> Result<AuditPage, Problem> {
+/// Gives the audit record that the request would have.
+pub fn explain(call: &Call, Explain { method, url }: Explain) -> Result<Value, Problem> {
+    let gateway = active_run(call)?.standing().gateway.ok_or_else(|| Conflict.saying("the run has ended"))?;
+    let record = run::explain(&gateway.mandate().scope, &method, &url, &[], &call.daemon.node.config());
+    Ok(serde_json::json!(record.map_err(|error| Invalid.saying(error))?))
+}
+
+pub fn audit(call: &Call, AuditFrom { offset, limit, refused }: AuditFrom) -> Result<AuditPage, Problem> {
     let id = call.name()?;
     let log = StateDir::log_in(&call.daemon.node.state.run(&call.operator.workspace, &id));
     let mut file = files::if_present(File::open(log))?.ok_or_else(|| no_such_run(&id))?;
     file.seek(SeekFrom::Start(offset)).map_err(|_| Invalid.saying("the offset is out of range"))?;
     let (mut lines, mut page) = (Lines::new(file), AuditPage { lines: Vec::new(), next: offset });
     while page.next - offset < PAGE_BYTES
+        && limit.is_none_or(|limit| page.lines.len() < limit.get())
         && let Some(line) = lines.next_line()?
     {
         page.next += line.len() as u64 + 1;
-        page.lines.push(String::from_utf8_lossy(line).into_owned());
+        if !refused || serde_json::from_slice::<Entry>(line).is_ok_and(|entry| entry.record.is_refusal()) {
+            page.lines.push(String::from_utf8_lossy(line).into_owned());
+        }
     }
     Ok(page)
 }

@@ -1,6 +1,6 @@
 //! The bodies of requests and responses, shared with the command line.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::{
     policy::{Parameters, PolicySpec, spec::CredentialSpec},
+    proxy::Waiting,
     run::{Ending, Standing},
     text::Name,
 };
@@ -146,13 +147,42 @@ pub struct Trust {
 pub struct AuditFrom {
     /// In bytes: 0, or the `next` of an earlier page.
     pub offset: u64,
+    /// The most lines to give. A page covers about 1 MiB of the log at most.
+    pub limit: Option<NonZeroUsize>,
+    /// Only what was refused.
+    pub refused: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct AuditPage {
-    /// Exactly as in the log. None means that there is no more yet.
+    /// Exactly as in the log.
     pub lines: Vec<String>,
+    /// The same as `offset` when there is no more yet.
     pub next: u64,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Explain {
+    /// Such as `GET`, or `CONNECT` for a tunnel.
+    pub method: String,
+    /// Such as `https://api.example.com/v1/items`, or `tcp://git.example.com:22`.
+    pub url: String,
+}
+
+/// A call that waits for a person.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Approval {
+    pub run: Name,
+    #[serde(flatten)]
+    pub waiting: Waiting,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Decide {
+    /// For the run's audit log.
+    pub reason: String,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

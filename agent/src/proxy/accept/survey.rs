@@ -6,11 +6,14 @@ use bytes::BytesMut;
 use rustls::server::Acceptor;
 use tokio::{io::AsyncReadExt, time::timeout};
 
-use super::{
-    gateway::Gateway,
-    socket::{Io, Rewound},
+use crate::{
+    address::Authority,
+    policy::Transport,
+    proxy::{
+        gateway::Gateway,
+        socket::{Io, Rewound},
+    },
 };
-use crate::{address::Authority, policy::Transport};
 
 /// A client that is silent for this long waits for the server to speak first, as in SMTP or MySQL.
 const SILENCE: Duration = Duration::from_secs(2);
