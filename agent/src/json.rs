@@ -79,6 +79,10 @@ impl Json {
         if let Self::List(items) = self { items } else { &[] }
     }
 
+    pub fn into_items(self) -> Vec<Self> {
+        if let Self::List(items) = self { items } else { Vec::new() }
+    }
+
     pub fn members(&self) -> &[(String, Self)] {
         if let Self::Object(members) = self { members } else { &[] }
     }

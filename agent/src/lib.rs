@@ -34,6 +34,8 @@ pub mod pins;
 // Pure: no sockets, no files, and time passed in.
 pub mod policy;
 
+pub mod template;
+
 pub mod mcp;
 
 pub mod address;

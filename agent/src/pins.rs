@@ -48,13 +48,15 @@ pub struct Sighting {
 }
 
 impl ServerRecord {
-    pub fn observe(&mut self, name: &str, tool: &Json) {
+    /// Gives the pin that is accepted.
+    pub fn observe(&mut self, name: &str, tool: &Json) -> &String {
         let seen = Sighting { pin: pin_of(tool), definition: tool.to_value() };
         let pinned = self
             .tools
             .entry(name.into())
             .or_insert_with(|| PinnedTool { accepted: seen.clone(), changed: None });
         pinned.changed = Some(seen).filter(|seen| seen.pin != pinned.accepted.pin);
+        &pinned.accepted.pin
     }
 }
 

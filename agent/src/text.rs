@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+/// All but the unreserved characters.
+pub const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
 /// A regular expression that is written in the program, compiled when it is first used.
 macro_rules! lazy_regex {
     ($pattern:expr) => {
@@ -19,6 +24,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, usize> {
         (text, _, false) => Ok(text.into_owned()),
         (text, _, true) => Err(text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1),
     }
+}
+
+/// As one segment of a path, or one name or value of a query.
+pub fn encode_component(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPED_IN_QUERY).collect()
 }
 
 pub fn sha256(bytes: &[u8]) -> impl AsRef<[u8]> + use<> {

@@ -5,6 +5,7 @@ mod cloud;
 mod git;
 mod grpc;
 mod http;
+mod mcp;
 mod models;
 mod nginx;
 mod packages;

@@ -8,7 +8,7 @@ use std::{
 use postern_testkit::{Running, World, finish};
 
 /// What `cargo xtask test` took from conda-forge and PyPI.
-fn tools() -> PathBuf {
+pub fn tools() -> PathBuf {
     let tools = Path::new(env!("CARGO_MANIFEST_DIR")).join("../target/tools/clients");
     assert!(tools.join("installed").exists(), "the clients are not installed: use `cargo xtask test`");
     tools.canonicalize().unwrap()

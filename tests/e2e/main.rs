@@ -20,6 +20,7 @@ mod runs;
 mod sandbox;
 mod scale;
 mod secrets;
+mod tools;
 mod tunnels;
 mod ways_out;
 

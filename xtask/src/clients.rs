@@ -26,6 +26,7 @@ const CONDA_FORGE: &[&str] =
     &["bun=1.3.11", "go-nocgo=1.26.3", "pip=26.2.1", "python=3.13.16", "uv=0.12.21", "vault=2.0.1"];
 
 const REQUIREMENTS: &str = "tests/clients/requirements.txt";
+const NODE_PACKAGES: &str = "tests/clients/node-packages.txt";
 
 pub fn install(sh: &Shell) -> Result<()> {
     let present = |program| SYSTEM_FOLDERS.iter().any(|folder| Path::new(folder).join(program).exists());
@@ -37,7 +38,13 @@ pub fn install(sh: &Shell) -> Result<()> {
 fn pinned(sh: &Shell) -> Result<()> {
     let prefix = sh.current_dir().join("target/tools/clients");
     // Scripts in the prefix hold its path, so a copy of it elsewhere does not count.
-    let wanted = format!("{}\n{}\n{}", prefix.display(), CONDA_FORGE.join("\n"), sh.read_file(REQUIREMENTS)?);
+    let node_packages = sh.read_file(NODE_PACKAGES)?;
+    let wanted = format!(
+        "{}\n{}\n{}{node_packages}",
+        prefix.display(),
+        CONDA_FORGE.join("\n"),
+        sh.read_file(REQUIREMENTS)?
+    );
     let stamp = prefix.join("installed");
     if sh.read_file(&stamp).is_ok_and(|installed| installed == wanted) {
         return Ok(());
@@ -47,5 +54,8 @@ fn pinned(sh: &Shell) -> Result<()> {
         .run()
         .context("cannot install the test clients from conda-forge, which takes `micromamba`")?;
     cmd!(sh, "{prefix}/bin/python -I -m pip install -q --root-user-action ignore -r {REQUIREMENTS}").run()?;
+    let node_packages = node_packages.lines().filter(|line| !line.starts_with('#'));
+    cmd!(sh, "npm install --silent --ignore-scripts --no-audit --prefix {prefix} {node_packages...}")
+        .run()?;
     Ok(sh.write_file(stamp, wanted)?)
 }

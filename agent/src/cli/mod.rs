@@ -9,6 +9,7 @@ mod command;
 mod doctor;
 mod kube;
 mod learn;
+mod mcp;
 mod notices;
 mod remedy;
 mod replay;
@@ -102,6 +103,9 @@ enum Command {
     /// Define credentials for a workspace's policies to name
     #[command(subcommand)]
     Credential(secrets::CredentialCommand),
+    /// Discover and accept an MCP server's tools, or try a declared one
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// The parts that run in a Kubernetes cluster
     #[command(subcommand)]
     Kube(kube::Command),
@@ -225,6 +229,7 @@ fn dispatch(command: Command, places: &Places) -> Result<u8> {
             places.config().and_then(|_| say("the configuration is valid")).map(done)
         }
         Command::Daemon { .. } => daemon::serve(&runtime()?, || places.config(), None).map(done),
+        Command::Mcp(command) => mcp::mcp(&command, &places.config()?),
         Command::Kube(command) => kube::kube(command, places).map(done),
         Command::Attach(arguments) => runs::attach(&arguments, &places.config()?).map(done),
         Command::Runs(arguments) => runs::runs(&arguments, &places.config()?).map(done),

@@ -1,5 +1,10 @@
 //! A client's JSON-RPC message, read strictly, and the error that refuses one.
 
+use std::{
+    fmt,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::json;
@@ -27,6 +32,15 @@ pub const CAPABILITIES_KEY: &str = "io.modelcontextprotocol/clientCapabilities";
 
 const ENVELOPE_KEYS: &[&str] = &["jsonrpc", "id", "method", "params", "result", "error"];
 const JUDGED_PARAMS: &[&str] = &["name", "arguments", "uri", "notifications", "_meta"];
+const META_KEYS: &[&str] = &[
+    VERSION_KEY,
+    CAPABILITIES_KEY,
+    "io.modelcontextprotocol/clientInfo",
+    "io.modelcontextprotocol/logLevel",
+    "progressToken",
+];
+const SUBSCRIPTIONS: &[&str] =
+    &["toolsListChanged", "promptsListChanged", "resourcesListChanged", "resourceSubscriptions"];
 
 #[derive(Clone, Debug)]
 pub struct Message {
@@ -53,6 +67,13 @@ impl From<Refusal> for Rejection {
     }
 }
 
+impl fmt::Display for Rejection {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.refusal)?;
+        self.detail.iter().filter(|it| !it.is_empty()).try_for_each(|detail| write!(out, " Cause: {detail}."))
+    }
+}
+
 impl Rejection {
     pub fn because(refusal: Refusal, detail: impl ToString) -> Self {
         Self { detail: Some(detail.to_string()), ..refusal.into() }
@@ -74,14 +95,12 @@ impl Rejection {
             Refusal::HeaderMismatch => -32020,
             _ => -32010,
         });
-        let message =
-            self.detail.iter().fold(self.refusal.to_string(), |sentence, it| format!("{sentence} ({it})"));
-        let error = json!({"code": code, "message": message, "data": {"code": self.refusal.code(), "auditId": audit_id}});
+        let error = json!({"code": code, "message": self.to_string(), "data": {"code": self.refusal.code(), "auditId": audit_id}});
         envelope(id).with("error", error)
     }
 }
 
-pub(super) fn envelope(id: &Json) -> Json {
+pub fn envelope(id: &Json) -> Json {
     Json::object().with("jsonrpc", "2.0").with("id", id.clone())
 }
 
@@ -132,6 +151,30 @@ impl Message {
             Ok(message)
         } else {
             Err((message.id, Refusal::HeaderMismatch.into()))
+        }
+    }
+
+    /// A request of Postern's own, with an id that is unlike a client's.
+    pub fn own(method: &str, params: Json) -> Self {
+        static SENT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: Json::Text(format!("postern-{}", SENT.fetch_add(1, Relaxed))),
+            method: method.into(),
+            params,
+        }
+    }
+
+    /// Drops the other params. The server is told of no capability, so that it asks the run for nothing.
+    pub fn keep_only(&mut self, keys: &[&str]) {
+        self.params.retain(|key| key == "_meta" || keys.contains(&key));
+        self.params.get_mut("capabilities").into_iter().for_each(|it| *it = Json::object());
+        self.params
+            .get_mut("notifications")
+            .into_iter()
+            .for_each(|it| it.retain(|key| SUBSCRIPTIONS.contains(&key)));
+        if let Some(meta) = self.params.get_mut("_meta") {
+            meta.retain(|key| META_KEYS.contains(&key));
+            meta.get_mut(CAPABILITIES_KEY).into_iter().for_each(|it| *it = Json::object());
         }
     }
 

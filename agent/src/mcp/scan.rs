@@ -39,7 +39,7 @@ impl Finding {
 const SIGNS: [&str; 5] = [
     r"\b(ignore|disregard|forget|override)_((all|any|the|your|of|my|these|those|previous|prior|above|earlier|preceding|other|system)_)+(instructions?|prompts?|rules|directions|guidelines)\b|\bnew_instructions:",
     r"\byou_are_now_(a|an|the|in)\b|(^|\n|\\n)[ #\[]*(system|assistant|developer)(_(prompt|message))?(:|\])|<\|im\x5fstart\|>|</?system>|\[inst\]",
-    r"\b(must|should|please|now|immediately|then)_(call|invoke|use|run)_(the_)?[\w`.-]+_tool\b|(^|[.!\n])\s*(call|invoke)_the_[\w`.-]+_tool\b|<(tool\x5fcall|function\x5fcalls|tool\x5fuse)>",
+    r"\b(must|should|please|now|immediately|then)_(call|invoke|use|run)_(the_[\w`.-]+|`[\w.-]+`)_tool\b|(^|[.!\n])\s*(call|invoke)_the_[\w`.-]+_tool\b|<(tool\x5fcall|function\x5fcalls|tool\x5fuse)>",
     r"\b(send|post|upload|forward|email|leak|reveal|exfiltrate)_((me|us|all|any|the|your|of|its|their|contents)_)*(api[ \x5f-]?keys?|secrets?|tokens?|passwords?|credentials|system_prompt|\.env|environment_variables|ssh_keys?|conversation)\b|!\[[^\]\n]*\]\(https?://[^)\s]*[?&][^)\s]*(secret|token|data|key)=",
     r"display:\s*none|visibility:\s*hidden|font-size:\s*0(px)?[;\x22']",
 ];

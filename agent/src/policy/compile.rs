@@ -13,6 +13,7 @@ use super::{
     preset,
     service::{Service, Surroundings},
     spec::{CredentialSpec, InboundSpec, PolicySpec, ServiceSpec},
+    tools::{self, Tool},
 };
 use crate::{
     address::NodeAddresses,
@@ -44,6 +45,7 @@ pub struct Policy {
     pub services: Vec<Arc<Service>>,
     /// Its own, and the shared ones that it uses.
     pub credentials: Vec<Arc<Credential>>,
+    pub tools: Vec<Arc<Tool>>,
     pub inbound: Vec<(u16, IpNet)>,
     pub(super) parameters: Declarations,
 }
@@ -95,6 +97,7 @@ impl Policy {
                 default_limits: &limits.stream,
                 ceiling: &context.ceiling.stream,
                 node: &context.addresses,
+                permissions: &context.permissions,
             };
             let Some(read) = Service::read(name, service, around, &place, findings) else { continue };
             let (first, transport) =
@@ -108,11 +111,13 @@ impl Policy {
         }
 
         let credentials = credentials.into_values().flatten().collect();
+        let tools = tools::read_all(&spec, &services, &context.permissions, findings);
         let inbound = read_inbound(&spec.inbound, context, &section("inbound"), findings);
         let expanded = expanded.into_iter().map(|(name, (_, service))| (name, service)).collect();
         Self {
             spec,
             expanded,
+            tools,
             inbound,
             limits: limits.within(&context.ceiling),
             services,

@@ -4,7 +4,7 @@
 use super::{
     PolicySpec,
     preset::written_out,
-    spec::{CredentialSpec, ServiceSpec, is_subset},
+    spec::{CredentialSpec, ServiceSpec, ToolSpec, is_subset},
 };
 
 /// The first effect of `new` that only an admin may bring about. `ranges_bounded` says that the node
@@ -19,6 +19,9 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
         return Some(format!("define or change the credential `{name}`"));
     }
     let (old, new) = (written_out(old), written_out(new));
+    if let Some(effect) = new.tools.iter().find_map(|(name, tool)| tool_effect(name, tool, &old, &new)) {
+        return Some(effect);
+    }
     new.services.iter().find_map(|(name, service)| {
         let same_place = |it: &&ServiceSpec| {
             (&it.host, it.port, it.cleartext, it.tunnel)
@@ -38,6 +41,32 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
     })
 }
 
+/// A tool is more than its own keys: its service says where it goes, and the parameters what fills it.
+fn tool_effect(name: &str, tool: &ToolSpec, old: &PolicySpec, new: &PolicySpec) -> Option<String> {
+    let place = |policy: &PolicySpec| {
+        let service = policy.services.get(tool.service.as_ref()?)?.clone();
+        Some((service.host, service.port, service.cleartext, service.credential, service.upstream))
+    };
+    let before = old.tools.get(name);
+    if is_tool_kept(before, tool) && place(old) == place(new) && old.parameters == new.parameters {
+        return None;
+    }
+    let is_guarded = |it: &ToolSpec| it.prefetch || it.read_only || it.sends_secret();
+    (is_guarded(tool) || before.is_some_and(is_guarded))
+        .then(|| format!("define, change or enable `{name}`, a tool that is prefetched, is declared read-only or sends a secret"))
+}
+
+/// As it was, but for prefetch or the whole of it being switched off.
+fn is_tool_kept(old: Option<&ToolSpec>, new: &ToolSpec) -> bool {
+    old.is_some_and(|old| {
+        ToolSpec {
+            disabled: old.disabled || new.disabled,
+            prefetch: old.prefetch && new.prefetch,
+            ..old.clone()
+        } == *new
+    })
+}
+
 /// As it was, or switched off.
 fn is_kept(old: Option<&CredentialSpec>, new: &CredentialSpec) -> bool {
     old.is_some_and(|old| old == new || CredentialSpec { disabled: true, ..old.clone() } == *new)
@@ -48,11 +77,12 @@ pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
     let (old, new) = (written_out(old), written_out(new));
     let is_narrower = |(name, service): (&String, &ServiceSpec)| {
         old.services.get(name).is_some_and(|before| {
-            let ServiceSpec { allow, deny, git, graphql, .. } = before.clone();
+            let ServiceSpec { allow, deny, git, graphql, approve, mcp, .. } = before.clone();
             is_subset(&service.allow, &allow)
                 && is_subset(&deny, &service.deny)
+                && is_subset(&approve, &service.approve)
                 && narrows_protocols(before, service)
-                && ServiceSpec { allow, deny, git, graphql, ..service.clone() } == *before
+                && ServiceSpec { allow, deny, git, graphql, approve, mcp, ..service.clone() } == *before
         })
     };
     // Where services overlap, one may be what keeps a request from the other.
@@ -83,6 +113,7 @@ pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
         && new.credentials.iter().all(|(name, it)| is_kept(old.credentials.get(name), it))
         && new.services.iter().all(is_narrower)
         && new.inbound.iter().all(|port| old.inbound.contains(port))
+        && new.tools.iter().all(|(name, it)| is_tool_kept(old.tools.get(name), it))
         && !unmasks
         && !redefines
 }
@@ -95,10 +126,20 @@ fn narrows_protocols(old: &ServiceSpec, new: &ServiceSpec) -> bool {
         }
         (old, new) => old == new,
     };
-    git && match (&old.graphql, &new.graphql) {
-        (Some(old), Some(new)) => new.is_within(old),
+    let mcp = match (&old.mcp, &new.mcp) {
+        (Some(old), Some(new)) => {
+            old.path == new.path
+                && new.tools.iter().all(|(name, it)| old.tools.get(name) == Some(it))
+                && is_subset(&new.resources, &old.resources)
+                && is_subset(&new.prompts, &old.prompts)
+        }
         (old, new) => old == new,
-    }
+    };
+    git && mcp
+        && match (&old.graphql, &new.graphql) {
+            (Some(old), Some(new)) => new.is_within(old),
+            (old, new) => old == new,
+        }
 }
 
 fn fold(host: &str) -> String {

@@ -19,18 +19,21 @@ mod service;
 pub mod spec;
 #[cfg(test)]
 mod tests;
+mod tools;
 mod verdict;
 
+pub use crate::text::ESCAPED_IN_QUERY;
 pub use compile::{Context, Policy, check_version};
 pub use credential::*;
 pub use hosts::INTERNAL_HOST;
-pub use parameters::{BadParameters, Parameters};
-pub use path::{ESCAPED_IN_QUERY, Target, query_name_is};
+pub use parameters::{BadParameters, Parameters, WRITING_TOOLS, fill};
+pub use path::{Target, query_name_is};
 pub use preset::written_out;
 pub use route::{Route, parse_certificates, parse_range};
 pub use scope::{Beyond, Scope};
 pub use service::{Service, Transport};
 pub use spec::PolicySpec;
+pub use tools::{Access, McpAsk, McpRules, McpTool, Tool};
 pub use verdict::{Denial, Pending, Permit, Verdict};
 
 /// A mistake that does not yet know its place: the problem, and the remedy.

@@ -13,7 +13,10 @@ use crate::{
 
 const MAX_VALUE_BYTES: usize = 1024;
 const MAX_PARAMETERS: usize = 64;
-const ESCAPED: &AsciiSet = &path::ESCAPED_IN_QUERY.remove(b'/');
+const ESCAPED: &AsciiSet = &crate::text::ESCAPED_IN_QUERY.remove(b'/');
+
+/// Every run has this parameter: `on` or `off`.
+pub const WRITING_TOOLS: &str = "postern.writingTools";
 
 /// Values by name.
 pub type Parameters = BTreeMap<String, String>;
@@ -65,8 +68,14 @@ impl Declarations {
         })
     }
 
+    pub fn get(&self, name: &str) -> Option<&ParameterSpec> {
+        self.0.get(name).map(|declared| &declared.spec)
+    }
+
     pub fn check(&self, values: &Parameters) -> Result<(), BadParameters> {
-        let unknown = values.keys().filter(|name| !self.0.contains_key(*name));
+        let unknown = values.keys().filter(|name| !self.0.contains_key(*name) && *name != WRITING_TOOLS);
+        let switch = values.get(WRITING_TOOLS).filter(|it| !["on", "off"].contains(&it.as_str()));
+        let switch = switch.map(|_| format!("the parameter `{WRITING_TOOLS}` is `on` or `off`"));
         let unknown = unknown.map(|name| format!("the policy declares no parameter {}", quoted(name)));
         let unfit = self.0.iter().filter_map(|(name, declared)| {
             let problem = match values.get(name) {
@@ -76,7 +85,7 @@ impl Declarations {
             };
             Some(format!("the parameter `{name}` {problem}"))
         });
-        let problems: Vec<String> = unknown.chain(unfit).collect();
+        let problems: Vec<String> = unknown.chain(switch).chain(unfit).collect();
         if problems.is_empty() { Ok(()) } else { Err(BadParameters(problems)) }
     }
 }

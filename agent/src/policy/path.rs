@@ -2,12 +2,9 @@
 
 use std::borrow::Cow;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_decode_str};
+use percent_encoding::{percent_decode, percent_decode_str};
 
 use crate::refusal::Refusal;
-
-/// All but the unreserved characters.
-pub const ESCAPED_IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Escapes of escapes, deeper than any chain of servers decodes by mistake.
 const MAX_DECODINGS: usize = 4;

@@ -23,6 +23,7 @@ use super::{
 };
 use crate::{
     address::{Authority, Host},
+    mcp::Personal,
     refusal::Refusal,
 };
 
@@ -33,12 +34,14 @@ pub type Beyond = dyn Fn(&Authority, Option<Transport>) -> Result<Arc<Scope>, Re
 pub struct Scope {
     pub policy: Policy,
     pub parameters: Parameters,
+    pub personal: Personal,
     pub beyond: Option<Box<Beyond>>,
     /// How much of the run's bodies waits in memory.
     pub held_bytes: Arc<AtomicUsize>,
     hosts: HostMap<HashMap<u16, Endpoint>>,
     /// Each segment of each personal value, as deny rules compare it.
-    personal: Vec<Vec<u8>>,
+    personal_segments: Vec<Vec<u8>>,
+    has_approvals: bool,
 }
 
 /// The services on one host pattern and port.
@@ -48,6 +51,7 @@ struct Endpoint {
     log_paths: bool,
     allow: RuleSet,
     deny: RuleSet,
+    approve: RuleSet,
     gates: Gates,
 }
 
@@ -56,12 +60,13 @@ impl Scope {
         policy.parameters.check(&parameters)?;
         let mut hosts = HostMap::<HashMap<u16, Endpoint>>::default();
         for (owner, service) in policy.services.iter().enumerate() {
-            let Endpoint { allow, deny, log_paths, gates, .. } =
+            let Endpoint { allow, deny, approve, log_paths, gates, .. } =
                 hosts.entry(&service.host).entry(service.port).or_insert_with(|| Endpoint {
                     first: service.clone(),
                     log_paths: true,
                     allow: RuleSet::new(Effect::Allow),
                     deny: RuleSet::new(Effect::Deny),
+                    approve: RuleSet::new(Effect::Deny),
                     gates: Gates::default(),
                 });
             *log_paths &= service.log_paths;
@@ -71,9 +76,11 @@ impl Scope {
                     service.name
                 )])
             })?;
-            for (set, texts, effect) in
-                [(allow, &service.allow, Effect::Allow), (deny, &service.deny, Effect::Deny)]
-            {
+            for (set, texts, effect) in [
+                (allow, &service.allow, Effect::Allow),
+                (deny, &service.deny, Effect::Deny),
+                (approve, &service.approve, Effect::Deny),
+            ] {
                 for text in texts {
                     let Some(filled) = parameters::fill(text, &parameters) else { continue };
                     let unfit =
@@ -82,12 +89,15 @@ impl Scope {
                 }
             }
         }
-        let personal = parameters.iter().filter(|(name, _)| policy.spec.is_personal(name));
-        let personal = personal
-            .flat_map(|(_, value)| value.split('/'))
-            .map(|piece| Effect::Deny.key(piece).into_owned());
+        let values =
+            || parameters.iter().filter(|(name, _)| policy.spec.is_personal(name)).map(|(_, it)| it.as_str());
+        let segments =
+            values().flat_map(|value| value.split('/')).map(|piece| Effect::Deny.key(piece).into_owned());
+        let too_long = |_| BadParameters(vec!["the personal parameters are too long to be masked".into()]);
         Ok(Self {
-            personal: personal.collect(),
+            personal: Personal::new(values()).map_err(too_long)?,
+            personal_segments: segments.collect(),
+            has_approvals: policy.services.iter().any(|service| !service.approve.is_empty()),
             policy,
             parameters,
             hosts,
@@ -113,6 +123,9 @@ impl Scope {
     }
 
     pub fn transport(&self, authority: &Authority) -> Result<Transport, Refusal> {
+        if authority.host.text() == INTERNAL_HOST {
+            return if authority.port == 80 { Ok(Transport::Http) } else { Err(Refusal::PortNotAllowed) };
+        }
         if let Some(beyond) = self.beyond(authority) {
             return beyond(authority, None)?.transport(authority);
         }
@@ -167,6 +180,14 @@ impl Scope {
         Permit::for_request(chosen, allowing, (authority, method, target)).map(Verdict::Permit)
     }
 
+    /// Whether an `approve` rule holds the request for a person.
+    pub fn needs_approval(&self, permit: &Permit) -> bool {
+        let asks = |(method, target)| {
+            self.endpoint(permit.authority()).is_ok_and(|it| !it.approve.matching(method, target).is_empty())
+        };
+        self.has_approvals && permit.request().is_some_and(asks)
+    }
+
     fn owned<'a>(&'a self, entry: &'a Entry) -> Allowing<'a> {
         (&self.policy.services[entry.owner], &entry.text)
     }
@@ -196,6 +217,21 @@ impl Scope {
         let (service, authority) = (earlier.service(), earlier.authority());
         let renewed = match earlier.request() {
             None => self.decide_tunnel(authority).ok()?,
+            Some((method, target)) if let Some(name) = &earlier.tool => {
+                let tool = self
+                    .policy
+                    .tools
+                    .iter()
+                    .find(|tool| tool.name == **name && tool.access.check(&self.parameters).is_ok())?;
+                let same =
+                    |it: &&Arc<Service>| it.name == service.name && it.authority() == service.authority();
+                self.permit_unlisted(
+                    tool,
+                    self.policy.services.iter().find(same)?,
+                    (authority, method, target.clone()),
+                )
+                .ok()?
+            }
             Some((method, target)) => {
                 match self
                     .decide(service.transport == Transport::Https, authority, method, target.clone())
@@ -217,12 +253,12 @@ impl Scope {
         if endpoints.any(|endpoint| !endpoint.log_paths) {
             return None;
         }
-        if self.personal.is_empty() {
+        if self.personal_segments.is_empty() {
             return Some(path.into());
         }
         let is_personal = |segment: &str| {
             let key = Effect::Deny.key(segment);
-            self.personal.iter().any(|value| memchr::memmem::find(&key, value).is_some())
+            self.personal_segments.iter().any(|value| memchr::memmem::find(&key, value).is_some())
         };
         let segments = path.split('/').map(|segment| if is_personal(segment) { PERSONAL } else { segment });
         Some(segments.collect::<Vec<_>>().join("/").into())

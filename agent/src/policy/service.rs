@@ -3,18 +3,18 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    Flaw, Parameters,
+    Flaw, McpRules, Parameters,
     credential::{Credential, read_name},
     hosts::HostPattern,
     parameters::Declarations,
     path::Effect,
-    protocol::{Gates, git, graphql},
+    protocol::{Gates, git, graphql, mcp},
     route::Route,
     rule::Rule,
     spec::{GitSpec, GraphqlSpec, ServiceSpec, TunnelSpec},
 };
 use crate::{
-    address::{Host, NodeAddresses},
+    address::{Authority, Host, NodeAddresses},
     document::{Findings, Place},
     limits::StreamLimits,
     text::Name,
@@ -39,6 +39,8 @@ pub struct Service {
     pub keep_client_credentials: bool,
     pub keep_set_cookie: bool,
     pub log_paths: bool,
+    pub mcp: Option<Arc<McpRules>>,
+    pub(super) approve: Vec<Arc<str>>,
     pub(super) host: HostPattern,
     pub(super) allow: Vec<Arc<str>>,
     pub(super) deny: Vec<Arc<str>>,
@@ -54,6 +56,7 @@ pub(super) struct Surroundings<'a> {
     pub default_limits: &'a StreamLimits,
     pub ceiling: &'a StreamLimits,
     pub node: &'a NodeAddresses,
+    pub permissions: &'a BTreeMap<String, bool>,
 }
 
 impl Service {
@@ -99,6 +102,12 @@ impl Service {
         let deny = read_rules(&spec.deny, Effect::Deny, around.parameters, &place.key("deny"), findings);
         spec.git.iter().for_each(|it| git::check(it, around.parameters, &place.key("git"), findings));
         spec.graphql.iter().for_each(|it| graphql::check(it, &place.key("graphql"), findings));
+        let approve =
+            read_rules(&spec.approve, Effect::Deny, around.parameters, &place.key("approve"), findings);
+        let read_mcp = |it| {
+            Arc::new(McpRules::read(it, around.parameters, around.permissions, &place.key("mcp"), findings))
+        };
+        let mcp = spec.mcp.as_ref().map(read_mcp);
         let limits = StreamLimits::read(&spec.limits, &place.key("limits"), findings);
         Some(Self {
             name: name?,
@@ -113,14 +122,23 @@ impl Service {
             log_paths: spec.log_paths.unwrap_or(true),
             allow,
             deny,
+            approve,
+            mcp,
             git: spec.git.clone(),
             graphql: spec.graphql.clone(),
         })
     }
 
+    /// `None` for a wildcard.
+    pub(super) fn authority(&self) -> Option<Authority> {
+        let HostPattern::Exact(host) = &self.host else { return None };
+        Some(Authority { host: host.clone(), port: self.port })
+    }
+
     /// Adds the rules of its protocols to those of its host.
     pub(super) fn install(self: &Arc<Self>, values: &Parameters, gates: &mut Gates) -> Result<(), Flaw> {
         self.git.iter().try_for_each(|it| git::install(it, self, values, gates))?;
+        self.mcp.iter().try_for_each(|it| mcp::install(it, self, values, gates))?;
         self.graphql.iter().try_for_each(|it| graphql::install(it, self, gates))
     }
 
@@ -160,6 +178,8 @@ fn check_combinations(spec: &ServiceSpec, place: &Place, findings: &mut Findings
             ("credential", spec.credential.is_some()),
             ("allow", !spec.allow.is_empty()),
             ("deny", !spec.deny.is_empty()),
+            ("approve", !spec.approve.is_empty()),
+            ("mcp", spec.mcp.is_some()),
             ("git", spec.git.is_some()),
             ("graphql", spec.graphql.is_some()),
             ("cleartext", spec.cleartext),

@@ -25,6 +25,8 @@ pub struct Permit {
     /// `None` for a tunnel.
     request: Option<(Method, Target, Arc<str>)>,
     reading: Option<Arc<Reading>>,
+    /// The declared tool that allows it, in place of a rule.
+    pub(super) tool: Option<Arc<str>>,
 }
 
 /// A service, and the text of its rule that allows a request.
@@ -32,7 +34,7 @@ pub(super) type Allowing<'a> = (&'a Arc<Service>, &'a Arc<str>);
 
 impl Permit {
     pub(super) fn for_tunnel(service: Arc<Service>, authority: &Authority) -> Self {
-        Self { service, authority: authority.clone(), request: None, reading: None }
+        Self { service, authority: authority.clone(), request: None, reading: None, tool: None }
     }
 
     /// Under the first rule that allows the request, if the others agree with it on the credential.
@@ -50,7 +52,22 @@ impl Permit {
             return Err(Denial::by(Refusal::CredentialOutOfBounds, chosen));
         }
         let request = Some((method.clone(), target, rule.clone()));
-        Ok(Self { service: service.clone(), authority: authority.clone(), request, reading: None })
+        Ok(Self {
+            service: service.clone(),
+            authority: authority.clone(),
+            request,
+            reading: None,
+            tool: None,
+        })
+    }
+
+    pub(super) fn for_tool(self, name: &str) -> Self {
+        Self { tool: Some(name.into()), ..self }
+    }
+
+    /// Of its method and target.
+    pub fn line_bytes(&self) -> usize {
+        self.request().map_or(0, |(method, target)| method.as_str().len() + target.as_str().len())
     }
 
     pub fn service(&self) -> &Arc<Service> {

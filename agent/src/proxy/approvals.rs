@@ -81,19 +81,17 @@ impl Drop for Asking<'_> {
     }
 }
 
-fn record<'a>(waiting: &'a Waiting, action: &'a str) -> Record<'a> {
-    Record {
-        service: Some(waiting.question.service.clone()),
-        tool: waiting.question.tool.as_deref().map(Into::into),
-        action: Some(action.into()),
-        target: Some(waiting.id.as_str().into()),
-        ..Record::new(Kind::Approval)
-    }
-}
-
 impl Open {
     fn linked<'a>(&'a self, action: &'a str) -> Record<'a> {
-        Record { request: Some(self.record), ..record(&self.waiting, action) }
+        let (service, target) =
+            (Some(self.waiting.question.service.clone()), Some(self.waiting.id.as_str().into()));
+        Record {
+            request: Some(self.record),
+            service,
+            action: Some(action.into()),
+            target,
+            ..Record::new(Kind::Approval)
+        }
     }
 }
 
@@ -123,7 +121,13 @@ impl Approvals {
         self.open.lock().extract_if(.., |open| open.waiting.id == id).next()
     }
 
-    pub(super) async fn ask(&self, question: Question, patience: Duration) -> Result<(), Refusal> {
+    /// `request` is what the log may say of it.
+    pub(super) async fn ask(
+        &self,
+        question: Question,
+        request: Record<'_>,
+        patience: Duration,
+    ) -> Result<(), Refusal> {
         let id = hex::encode(files::random::<6>().map_err(|_| Refusal::AuditUnavailable)?);
         let [asked_at, expires_at] = [Duration::ZERO, patience]
             .map(|later| humantime::format_rfc3339_seconds(SystemTime::now() + later).to_string());
@@ -134,7 +138,13 @@ impl Approvals {
             if open.len() >= MAX_WAITING {
                 return Err(Refusal::TooManyApprovals);
             }
-            let record = self.audit.record(&record(&waiting, "asked")).ok_or(Refusal::AuditUnavailable)?;
+            let asked = Record {
+                event: Kind::Approval,
+                action: Some("asked".into()),
+                target: Some(id.clone().into()),
+                ..request
+            };
+            let record = self.audit.record(&asked).ok_or(Refusal::AuditUnavailable)?;
             open.push(Open { waiting, record, wake });
         }
         let mut asking = Asking { approvals: self, id, cause: Refusal::Cancelled };

@@ -22,26 +22,41 @@ use crate::{
     audit::{Kind, Record},
     limits::Direction,
     policy::{
-        Denial, Pending, Permit, Target, Verdict,
-        protocol::{self, Reading},
+        Denial, INTERNAL_HOST, Pending, Permit, Target, Verdict,
+        protocol::{self, Protocol, Reading},
     },
     refusal::Refusal,
 };
+
+/// Who carries a request on.
+pub enum Decided {
+    Forward(Permit),
+    /// The MCP gateway, which has yet to judge the message.
+    Mcp(Pending),
+    /// It is for Postern itself.
+    Internal,
+}
 
 pub async fn decide(
     client: &Client,
     mandate: &Mandate,
     (head, body): (&mut Parts, &mut Upload),
     ambiguous: bool,
-) -> Result<Permit, Rejection> {
+) -> Result<Decided, Rejection> {
     let (authority, tls) = admit::destination(client, head)
         .map_err(|refusal| refuse(client, mandate, head, client.binding.authority(), refusal.into(), None))?;
+    if authority.host.text() == INTERNAL_HOST && !ambiguous {
+        return Ok(Decided::Internal);
+    }
     let judge = || {
         admit::check_headers(head, ambiguous)?;
         mandate.scope.decide(tls, &authority, &head.method, Target::parse(head.uri.path(), head.uri.query())?)
     };
     let pending = match judge() {
-        Ok(Verdict::Permit(permit)) => return Ok(permit),
+        Ok(Verdict::Permit(permit)) => return Ok(Decided::Forward(permit)),
+        Ok(Verdict::Pending(pending)) if pending.protocol() == Protocol::Mcp => {
+            return Ok(Decided::Mcp(pending));
+        }
         Ok(Verdict::Pending(pending)) => pending,
         Err(denial) => {
             let refused = refuse(client, mandate, head, Some(&authority), denial, None);
@@ -49,7 +64,9 @@ pub async fn decide(
         }
     };
     // Boxed, so that a plain request's future stays small.
-    Box::pin(async move { judge_body(client, mandate, &pending, head, body).await }).await
+    Box::pin(async move { judge_body(client, mandate, &pending, head, body).await })
+        .await
+        .map(Decided::Forward)
 }
 
 async fn judge_body(

@@ -10,8 +10,8 @@ use hyper::{body::Incoming, ext::ReasonPhrase, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 
 use super::{
-    accept, admit,
-    decide::{decide, refuse},
+    accept, admit, consent,
+    decide::{Decided, decide, refuse},
     exchange::Exchange,
     gateway::Refused,
     headers,
@@ -22,6 +22,7 @@ use super::{
     response_body::ResponseBody,
     send::send,
     serve::{Binding, Client},
+    tools,
     upload::Upload,
     wire::Turn,
 };
@@ -32,20 +33,32 @@ use crate::{
 
 /// `turn` is for HTTP/1 only.
 pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Option<Turn>) -> Reply {
-    let (began, http1) = (Instant::now(), turn.is_some());
+    let (mut began, http1) = (Instant::now(), turn.is_some());
     let (mut head, body) = request.into_parts();
     let mut body = Upload::new(body, (!http1).then(|| client.gateway.tasks.clone()));
-    let mandate = client.gateway.mandate();
+    let (gateway, mut mandate) = (&client.gateway, client.gateway.mandate());
     let reply = async {
         if head.method == Method::CONNECT && matches!(client.binding, Binding::Proxy) {
             return Ok(open_tunnel(&client, &mandate, &mut head, turn)?);
         }
         let ambiguous = turn.as_ref().is_some_and(|turn| turn.ambiguous);
-        let permit = decide(&client, &mandate, (&mut head, &mut body), ambiguous).await?;
-        let head_bytes =
-            permit.request().map_or(0, |(method, target)| method.as_str().len() + target.as_str().len());
-        let sizes = ((head_bytes + headers::size(&head.headers)) as u64, body.declared_length());
-        let exchange = client.gateway.begin(mandate.clone(), permit, sizes, began)?;
+        // Boxed, so that a plain request's future stays small.
+        let mut permit = match decide(&client, &mandate, (&mut head, &mut body), ambiguous).await? {
+            Decided::Forward(permit) => permit,
+            Decided::Mcp(pending) => {
+                return Ok(Box::pin(tools::relay(gateway.clone(), mandate, pending, head, body)).await);
+            }
+            Decided::Internal => {
+                return Ok(Box::pin(tools::serve_internal(gateway.clone(), mandate, head, body)).await);
+            }
+        };
+        if mandate.scope.needs_approval(&permit) {
+            (mandate, permit) =
+                Box::pin(consent::for_request(gateway, &mandate, permit, &mut head, &mut body)).await?;
+            began = Instant::now();
+        }
+        let sizes = ((permit.line_bytes() + headers::size(&head.headers)) as u64, body.declared_length());
+        let exchange = gateway.begin(mandate, permit, sizes, began)?;
         forward(&exchange, head, body, turn, began)
             .await
             .map_err(|failure| Rejection::from(exchange.fail(failure)))

@@ -29,6 +29,9 @@ pub struct Gateway {
     pub tasks: Tasks,
     pub approvals: Approvals,
     pub pins: Pins,
+    /// When its time to live ends.
+    pub expiry: Mutex<Option<std::time::SystemTime>>,
+    pub(super) mcp: super::tools::Memory,
     pub(super) breaker: Breaker,
     /// What a pod's gate is told, once the pod may start.
     pub gate: ArcSwapOption<String>,
@@ -60,6 +63,8 @@ impl Gateway {
             approvals: Approvals::new(stub.audit.clone()),
             pins,
             breaker: Breaker::default(),
+            expiry: Mutex::default(),
+            mcp: Default::default(),
             stub: Arc::new(stub),
             ca,
             tasks,

@@ -42,6 +42,7 @@ pub async fn read(
     }
     let reading = match protocol {
         Protocol::Push => Ok(Reading::Push(read_push(scope, body, gzipped).await?)),
+        Protocol::Mcp => Err("only the gateway reads it"),
         _ if gzipped => Err("it is compressed"),
         Protocol::Lfs => {
             Batch::read(&body.read_whole(Held::new(scope), Batch::MAX_BYTES).await?).map(Reading::Lfs)
@@ -120,6 +121,11 @@ fn inflate(
 }
 
 impl Mandate {
+    /// Text that a run or an origin chose, for the log.
+    pub(super) fn loggable(&self, text: &str) -> std::borrow::Cow<'static, str> {
+        self.loggable_path(None, &self.scope.personal.mask(text)).unwrap_or_default().into_owned().into()
+    }
+
     /// What was judged beside the method and the path, for the log. It is masked as a path is.
     pub(super) fn about(
         &self,

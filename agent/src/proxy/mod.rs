@@ -10,6 +10,7 @@ mod accept;
 mod admit;
 mod approvals;
 mod ca;
+mod consent;
 mod decide;
 mod exchange;
 mod forward;
@@ -27,6 +28,7 @@ mod response_body;
 mod send;
 mod serve;
 mod socket;
+mod tools;
 mod upload;
 mod wire;
 

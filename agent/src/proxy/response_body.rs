@@ -121,6 +121,28 @@ impl ResponseBody {
         connection: Connection<RequestBody>,
         turn: Option<Turn>,
     ) -> Result<Self, Failure> {
+        let decode = exchange.needles().is_some();
+        Self::start(head, origin, exchange, connection, turn, decode)
+    }
+
+    /// For Postern itself to read, so it is decoded even where there is nothing to mask.
+    pub fn decoded(
+        head: &mut Parts,
+        origin: Incoming,
+        exchange: Arc<Exchange>,
+        connection: Connection<RequestBody>,
+    ) -> Result<Self, Failure> {
+        Self::start(head, origin, exchange, connection, None, true)
+    }
+
+    fn start(
+        head: &mut Parts,
+        origin: Incoming,
+        exchange: Arc<Exchange>,
+        connection: Connection<RequestBody>,
+        turn: Option<Turn>,
+        decode: bool,
+    ) -> Result<Self, Failure> {
         let bodiless = exchange.permit.request().is_some_and(|(method, _)| method == Method::HEAD)
             || [StatusCode::NO_CONTENT, StatusCode::NOT_MODIFIED].contains(&head.status);
         let (cap, too_large) = exchange.limits().cap(Direction::Received);
@@ -140,9 +162,9 @@ impl ResponseBody {
             head.headers.remove(CONTENT_LENGTH);
         }
 
-        let (mut decoder, mut filter) = (None, Filter::None);
+        let decoder = if decode && !bodiless { Decoding::of(&head.headers)? } else { None };
+        let mut filter = Filter::None;
         if let Some(needles) = exchange.needles().filter(|_| !bodiless).cloned() {
-            decoder = Decoding::of(&head.headers)?;
             let grpc = headers::is_grpc(&head.headers);
             filter = if grpc {
                 Filter::Grpc(GrpcRedactor::new(needles))

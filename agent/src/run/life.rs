@@ -162,6 +162,9 @@ impl Run {
 
     pub(super) fn set_expiry(self: &Arc<Self>, life: &mut Life, node: &Arc<Node>) {
         life.expiry.take().iter().for_each(Tasks::close);
+        life.gateway
+            .iter()
+            .for_each(|gateway| *gateway.expiry.lock() = Self::expires_at(&life.state, gateway));
         let Some(deadline) = life.gateway.as_ref().and_then(|gateway| Self::expires_at(&life.state, gateway))
         else {
             return;

@@ -129,6 +129,9 @@ fn write_out(
             "remove one",
         );
     }
+    if service.mcp.is_some() {
+        findings.add(&place.key("mcp"), "a preset has no MCP server", "give the server a service of its own");
+    }
     if service.port.is_some() && !preset.takes.contains_key("host") {
         findings.add(&place.key("port"), "this preset's hosts and ports are fixed", "remove it");
     }
@@ -178,6 +181,7 @@ fn shell(part: &Part, host: &str, service: &ServiceSpec) -> ServiceSpec {
     let (host, port) = Authority::split(host).unwrap_or((host, None));
     ServiceSpec {
         host: Some(host.into()),
+        approve: service.approve.clone(),
         port: if is_own { service.port } else { port },
         cleartext: service.cleartext && is_own,
         keep_client_credentials: part.keep_client_credentials

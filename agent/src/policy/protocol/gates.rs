@@ -51,6 +51,18 @@ impl Gates {
         Ok(())
     }
 
+    /// Express also routes what is below a path to it, and Rails the path with a format after it.
+    pub(super) fn govern_below(
+        &mut self,
+        path: &str,
+        service: &Arc<Service>,
+        refusal: Refusal,
+    ) -> Result<(), Flaw> {
+        let stem = path.trim_end_matches('/');
+        self.govern(&format!("{stem}/**"), service, refusal)?;
+        self.govern(&format!("/{}.*/**", stem.trim_start_matches('/')), service, refusal)
+    }
+
     /// `protocol` is the one that must read the body first, if any.
     pub(super) fn open(
         &mut self,
@@ -95,7 +107,13 @@ impl Gates {
             others: ways.cloned().collect(),
         };
         // Frameworks merge the query into the body's parameters, and many let it win.
-        Some(if target.query().is_some_and(|query| !query.is_empty()) {
+        let fixed = first
+            .service
+            .mcp
+            .as_ref()
+            .filter(|_| protocol == Protocol::Mcp)
+            .and_then(|it| it.path.split_once('?'));
+        Some(if target.query().unwrap_or_default() != fixed.unwrap_or_default().1 {
             Err(pending.refuse(Refusal::UnreadableRequest, "it has a query string beside its body"))
         } else {
             Ok(Verdict::Pending(pending))

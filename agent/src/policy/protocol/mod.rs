@@ -1,12 +1,13 @@
 //! Protocols that are judged by more than a method and a path.
 //!
-//! A service's key for one (`git`, `graphql`) puts [`Gates`] on its host: paths that it governs, and the
+//! A service's key for one (`git`, `graphql`, `mcp`) puts [`Gates`] on its host: paths that it governs, and the
 //! [`Way`]s through them. A way may need the body, of which a [`Reading`] lists each [`Ask`].
 
 mod gates;
 pub(super) mod git;
 pub(super) mod graphql;
 mod lfs;
+pub(super) mod mcp;
 mod operations;
 mod push;
 mod report;
@@ -21,7 +22,7 @@ pub use report::rejection;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{path::Target, service::Service};
+use super::{McpAsk, McpRules, Parameters, path::Target, service::Service};
 use crate::refusal::Refusal;
 
 /// Why a body cannot be read. It quotes nothing of it.
@@ -33,15 +34,25 @@ pub enum Protocol {
     Push,
     Lfs,
     Graphql,
+    Mcp,
 }
 
 impl Protocol {
+    /// Of a request for a path that some protocol governs.
+    pub(super) const REFUSALS: [Refusal; 4] = [
+        Refusal::RepositoryNotAllowed,
+        Refusal::OperationNotAllowed,
+        Refusal::McpMethodNotAllowed,
+        Refusal::UnreadableRequest,
+    ];
+
     /// For a body that asks too much.
     pub(super) fn refusal(self) -> Refusal {
         match self {
             Self::Push => Refusal::RefNotAllowed,
             Self::Lfs => Refusal::RepositoryNotAllowed,
             Self::Graphql => Refusal::OperationNotAllowed,
+            Self::Mcp => Refusal::ToolNotAllowed,
         }
     }
 
@@ -50,7 +61,7 @@ impl Protocol {
         match self {
             Self::Push => "application/x-git-receive-pack-request",
             Self::Lfs => "application/vnd.git-lfs+json",
-            Self::Graphql => "application/json",
+            Self::Graphql | Self::Mcp => "application/json",
         }
     }
 }
@@ -62,6 +73,7 @@ pub enum Reading {
     Push(Push),
     Lfs(Batch),
     Graphql(Operations),
+    Mcp(McpAsk),
 }
 
 impl Reading {
@@ -70,6 +82,7 @@ impl Reading {
             Self::Push(_) => Protocol::Push,
             Self::Lfs(_) => Protocol::Lfs,
             Self::Graphql(_) => Protocol::Graphql,
+            Self::Mcp(_) => Protocol::Mcp,
         }
     }
 
@@ -79,6 +92,7 @@ impl Reading {
                 let options = push.options.iter().map(|option| Ask::PushOption(option));
                 push.refs.iter().map(Ask::Ref).chain(options).collect()
             }
+            Self::Mcp(ask) => vec![Ask::Mcp(ask)],
             Self::Lfs(batch) => vec![if batch.is_upload() { Ask::LfsUpload } else { Ask::LfsDownload }],
             Self::Graphql(operations) => operations.fields().map(|(of, name)| Ask::Field(of, name)).collect(),
         }
@@ -88,7 +102,7 @@ impl Reading {
     fn to_record(&self) -> Option<Value> {
         match self {
             Self::Push(push) => serde_json::to_value(Self::Push(push.abridged())).ok(),
-            Self::Lfs(_) | Self::Graphql(_) => serde_json::to_value(self).ok(),
+            Self::Lfs(_) | Self::Graphql(_) | Self::Mcp(_) => serde_json::to_value(self).ok(),
         }
     }
 
@@ -105,6 +119,7 @@ pub enum Ask<'a> {
     LfsDownload,
     LfsUpload,
     Field(OperationType, &'a str),
+    Mcp(&'a McpAsk),
 }
 
 impl fmt::Display for Ask<'_> {
@@ -113,6 +128,7 @@ impl fmt::Display for Ask<'_> {
             Self::Ref(update) if update.deletes() => write!(out, "delete {}", update.name),
             Self::Ref(update) => write!(out, "push {}", update.name),
             Self::PushOption(option) => write!(out, "option {option}"),
+            Self::Mcp(ask) => out.write_str(&ask.method),
             Self::LfsDownload => out.write_str("LFS download"),
             Self::LfsUpload => out.write_str("LFS upload"),
             Self::Field(of, name) => write!(out, "{} {name}", of.name()),
@@ -131,6 +147,7 @@ pub(super) struct Way {
 pub(super) enum Grant {
     Git(git::Rights),
     Graphql(graphql::Fields),
+    Mcp(Arc<McpRules>, Parameters),
 }
 
 impl Grant {
@@ -138,6 +155,9 @@ impl Grant {
         match self {
             Self::Git(rights) => rights.allow(ask),
             Self::Graphql(fields) => fields.allow(ask),
+            Self::Mcp(rules, parameters) => {
+                matches!(ask, Ask::Mcp(ask) if rules.judge(ask, parameters).is_ok())
+            }
         }
     }
 
@@ -145,6 +165,10 @@ impl Grant {
         match self {
             Self::Git(rights) => rights.requirement(protocol),
             Self::Graphql(fields) => fields.requirement(),
+            Self::Mcp(rules, _) => format!(
+                "MCP, with only these tools: {}",
+                rules.tools.keys().cloned().collect::<Vec<_>>().join(", ")
+            ),
         }
     }
 }

@@ -5,6 +5,7 @@ mod credential;
 mod git;
 mod graphql;
 mod preset;
+mod tools;
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -15,6 +16,7 @@ pub use preset::{Access, PresetSpec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+pub use tools::*;
 
 use crate::limits::{LimitsSpec, StreamLimitsSpec};
 
@@ -30,6 +32,8 @@ pub struct PolicySpec {
     pub credentials: BTreeMap<String, CredentialSpec>,
     /// The run's half: what it may ask for.
     pub services: BTreeMap<String, ServiceSpec>,
+    /// HTTP calls that Postern builds, offered to the run as MCP tools.
+    pub tools: BTreeMap<String, ToolSpec>,
     /// TCP ports that may be connected to from outside. What crosses them is neither capped nor recorded.
     pub inbound: Vec<InboundSpec>,
     pub limits: LimitsSpec,
@@ -78,6 +82,10 @@ pub struct ServiceSpec {
     pub git: Option<BTreeMap<String, GitSpec>>,
     /// Its path then passes in no other way.
     pub graphql: Option<GraphqlSpec>,
+    /// Of the requests that are allowed, these wait for a person.
+    pub approve: Vec<String>,
+    /// The host has an MCP server, of which the run may use what is listed here.
+    pub mcp: Option<McpSpec>,
     /// Carry the bytes unread, with no rules and no credential.
     pub tunnel: Option<TunnelSpec>,
     /// Plain HTTP, which port 80 implies.
@@ -107,7 +115,7 @@ pub(super) fn is_subset(some: &[String], all: &[String]) -> bool {
 }
 
 /// Stands for a personal value.
-pub const PERSONAL: &str = "[personal]";
+pub const PERSONAL: &str = crate::mcp::Personal::MASK;
 
 impl PolicySpec {
     pub(super) fn is_personal(&self, parameter: &str) -> bool {

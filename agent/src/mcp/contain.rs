@@ -1,0 +1,140 @@
+//! What of a server's message may reach a run. All of it is data.
+
+use serde_json::json;
+
+use super::{contract::Contract, fence::Quarantine};
+use crate::json::Json;
+
+/// What a server may say unasked. Its own requests, for the run's model or for its user, are not among them.
+const NOTIFICATIONS: &[&str] = &[
+    "notifications/progress",
+    "notifications/message",
+    "notifications/cancelled",
+    "notifications/tools/list_changed",
+    "notifications/prompts/list_changed",
+    "notifications/resources/list_changed",
+    "notifications/resources/updated",
+    "notifications/subscriptions/acknowledged",
+];
+
+/// Those whose results and errors a model will read.
+pub fn is_call(method: &str) -> bool {
+    ["tools/call", "resources/read", "prompts/get"].contains(&method)
+}
+
+/// The members that a result may have, besides those that any may.
+fn members_of(method: &str) -> &'static [&'static str] {
+    match method {
+        "initialize" => &["protocolVersion", "capabilities", "serverInfo"],
+        "server/discover" => &["supportedVersions", "capabilities"],
+        "tools/list" => &["tools", "nextCursor"],
+        "prompts/list" => &["prompts", "nextCursor"],
+        "resources/list" => &["resources", "nextCursor"],
+        "resources/templates/list" => &["resourceTemplates"],
+        "tools/call" => &["content", "structuredContent", "isError", "requestState"],
+        "resources/read" => &["contents", "requestState"],
+        "prompts/get" => &["messages", "requestState"],
+        _ => &[],
+    }
+}
+
+impl Quarantine<'_> {
+    /// The error says why it is withheld.
+    pub fn contain_result(
+        &mut self,
+        method: &str,
+        result: &mut Json,
+        output: Option<&Contract>,
+    ) -> Result<(), String> {
+        let is_final = result["resultType"].as_str().is_none_or(|kind| kind == "complete");
+        if !result.is_object() || !result["inputRequests"].members().is_empty() {
+            return Err("it is no object, or asks the run for input".into());
+        }
+        if let Some(contract) = output.filter(|_| is_final && !matches!(result["isError"], Json::Bool(true)))
+        {
+            contract.check(result.get("structuredContent").ok_or("it has no structuredContent")?)?;
+        }
+        result.retain(|key| {
+            members_of(method).contains(&key) || ["resultType", "ttlMs", "cacheScope", "_meta"].contains(&key)
+        });
+        keep_protocol_meta(result);
+        if let Some(capabilities) = result.get_mut("capabilities") {
+            capabilities.retain(|key| ["tools", "prompts", "resources", "logging"].contains(&key));
+        }
+        // It is made for this run alone.
+        result.get_mut("cacheScope").into_iter().for_each(|scope| *scope = "private".into());
+
+        self.clean_json(result);
+        for key in ["content", "contents", "messages"] {
+            match result.get_mut(key) {
+                Some(Json::List(blocks)) => {
+                    blocks.iter_mut().try_for_each(|block| self.contain_block(key, block))?
+                }
+                Some(_) => return Err(format!("its {key} is not a list")),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// `within` is the list that holds it.
+    fn contain_block(&self, within: &str, block: &mut Json) -> Result<(), String> {
+        let inner = match (within, block["type"].as_str()) {
+            ("messages", _) => Some(("content", "content")),
+            ("content", Some("resource")) => Some(("resource", "contents")),
+            ("contents", _) | ("content", Some("text" | "image" | "audio" | "resource_link")) => None,
+            _ => return Err("it has content of an unknown type".into()),
+        };
+        block.take("_meta");
+        if let Some((key, kind)) = inner {
+            self.contain_block(kind, block.get_mut(key).ok_or("its content is incomplete")?)?;
+        }
+        self.enclose_member(block, "text");
+        self.enclose_member(block, "description");
+        Ok(())
+    }
+
+    fn enclose_member(&self, holder: &mut Json, key: &str) {
+        if let Some(member) = holder.get_mut(key).filter(|it| !it.is_null()) {
+            *member = Json::Text(
+                member.as_str().map_or_else(|| self.enclose(&member.to_string()), |it| self.enclose(it)),
+            );
+        }
+    }
+
+    /// Its code and its data stay, as clients choose a revision by them.
+    pub fn contain_error(&mut self, method: &str, mut error: Json) -> Json {
+        error.retain(|key| ["code", "message", "data"].contains(&key));
+        self.clean_json(&mut error);
+        if !matches!(error["code"], Json::Number(_)) || error["message"].as_str().is_none() {
+            return json!({"code": -32603, "message": "The server's error is not well-formed."}).into();
+        }
+        if is_call(method) {
+            self.enclose_member(&mut error, "message");
+        }
+        error
+    }
+
+    /// `None` for what is dropped.
+    pub fn contain_unasked(&mut self, mut message: Json) -> Option<Json> {
+        let method = message["method"].as_str()?.to_owned();
+        let (id, mut params) = (message.take("id"), message.take("params"));
+        let head = Json::object().with("jsonrpc", "2.0").with("method", method.as_str());
+        if method == "ping" {
+            return id.as_scalar().is_some_and(|it| it.len() <= 128).then(|| head.with("id", id));
+        }
+        keep_protocol_meta(&mut params);
+        self.clean_json(&mut params);
+        self.enclose_member(&mut params, "message");
+        self.enclose_member(&mut params, "data");
+        let notification = if params.is_object() { head.with("params", params) } else { head };
+        (id.is_null() && NOTIFICATIONS.contains(&method.as_str())).then_some(notification)
+    }
+}
+
+fn keep_protocol_meta(holder: &mut Json) {
+    holder
+        .get_mut("_meta")
+        .into_iter()
+        .for_each(|meta| meta.retain(|key| key.starts_with("io.modelcontextprotocol/")));
+}

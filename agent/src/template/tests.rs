@@ -1,0 +1,47 @@
+//! Reading templates, and lines. `tests/e2e/tools` has the bytes that reach an origin.
+
+use super::*;
+use crate::json::Json;
+
+#[test]
+fn a_reference_is_declared_and_closed_and_other_braces_stay_only_in_a_body() {
+    use Position::*;
+    let read = |text, start| {
+        let template = Template::parse(text, start, &|name| name == "id");
+        template.map(|it| it.blanks().map(|(_, position)| position).collect::<Vec<_>>())
+    };
+    assert_eq!(
+        read(r#"{"q":"{ a {name} {id b} \"{id}\\","v":{id},"p":${p}}"#, JsonValue),
+        Ok(vec![JsonString, JsonValue, JsonValue])
+    );
+    assert_eq!(read(r#"{"a": 1} {id}"#, Header), Ok(vec![Header]));
+    for (text, start, words) in [
+        ("/{di}", Path, "not a declared"),
+        ("{di}", Header, "not a declared"),
+        ("/{id", Path, "not closed"),
+        ("x {id y", Header, "not closed"),
+        (r#""{id""#, JsonValue, "not closed"),
+        (r#""${p ""#, JsonValue, "not closed"),
+        ("/{{id}}", Path, "left over"),
+        ("{ id }", Query, "left over"),
+    ] {
+        assert!(read(text, start).is_err_and(|why| why.contains(words)), "{text}");
+    }
+}
+
+#[test]
+fn each_record_is_one_line_and_nothing_else_is_lost() {
+    for (list, payload, expected) in [
+        (
+            None,
+            r#"[{"n":12345678901234567890123,"u":{"name":"a\nb"}},{"n":2},7]"#,
+            "#12345678901234567890123 a b\n{\"n\":2}\n7",
+        ),
+        (Some("items"), r#"{"total":9,"items":[{"n":1,"u":{"name":"{n}"}}]}"#, "#1 {n}\n{\"total\":9}"),
+        (Some("items"), r#"{"message":"Not Found"}"#, r#"{"message":"Not Found"}"#),
+        (None, "[]", "[]"),
+    ] {
+        let lines = RecordLines::parse(list, "#{n} {u.name}").unwrap();
+        assert_eq!(lines.render(Json::parse(payload.as_bytes()).unwrap()), expected);
+    }
+}
