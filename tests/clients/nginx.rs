@@ -11,6 +11,13 @@ use serde::Deserialize;
 
 use crate::programs::outside;
 
+/// Those after the first line are the example policies'. No test can reach the real ones.
+#[rustfmt::skip]
+const HOSTS: &[&str] = &[
+    "api.test", "git.test", "open.test", "packages.test",
+    "github.com", "api.github.com", "codeload.github.com", "api.anthropic.com", "api.openai.com", "*.example.com",
+];
+
 pub struct Nginx<'a> {
     world: &'a World,
     protocols: Protocols,
@@ -28,6 +35,8 @@ pub struct Seen {
     pub agent: String,
     /// Empty if the request declared none.
     pub length: String,
+    pub encoding: String,
+    pub git_protocol: String,
 }
 
 /// What the server gets from `inject: {basic: agent}`.
@@ -37,7 +46,7 @@ pub fn basic() -> String {
 
 impl<'a> Nginx<'a> {
     pub fn start(world: &'a World, protocols: Protocols, authorization: String, locations: &str) -> Self {
-        world.certificate("nginx", &["api.test", "git.test", "open.test", "packages.test"]);
+        world.certificate("nginx", HOSTS);
         world.write("access.log", "");
         let config = include_str!("nginx.conf")
             .replace("@HTTP2@", if protocols == Protocols::Http2 { "http2" } else { "" })

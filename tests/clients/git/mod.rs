@@ -1,5 +1,7 @@
 //! git and git-lfs, against `git http-backend` behind nginx.
 
+mod rules;
+
 use http_body_util::BodyExt;
 use hyper::{Request, Response, body::Incoming};
 use postern_testkit::{Body, Protocols, Running, World, eventually, full};
@@ -16,7 +18,7 @@ const POLICY: &str = "\
 credentials:
   git: {hosts: [git.test], paths: [/repo.git/**], secret: {env: TEST_KEY}, inject: {basic: agent}, UPSTREAM}
 services:
-  git: {host: git.test, credential: git, allow: [GET /repo.git/**, POST /repo.git/**]}
+  git: {host: git.test, credential: git, git: {repo: {fetch: true, push: [main]}}}
   storage: {host: git.test, allow: [GET /signed/*, PUT /signed/*], UPSTREAM}";
 
 /// It has escapes, as real ones do, and holds only if they arrive as they were sent.
@@ -30,20 +32,42 @@ const CLONE: &str = "git config --global user.name Agent
 /// A repository with one commit, and the two servers in front of it.
 fn host(world: &World, protocols: Protocols) -> (Nginx<'_>, Running) {
     world.policy(POLICY);
-    prepare(
-        world,
-        "git init -q -b main seed
-         echo hello > seed/README
-         git -C seed add README
-         git -C seed -c user.name=Owner -c user.email=owner@git.test commit -qm Begin
-         git clone -q --bare seed site/repo.git",
+    seed(world, "repo", "sha1");
+    serve(world, protocols, basic(), "")
+}
+
+/// A bare repository with one commit on `main`, which `old` also names.
+pub fn seed(world: &World, name: &str, format: &str) {
+    let script = format!(
+        "git init -q -b main --object-format={format} seeds/{name}
+         cd seeds/{name}
+         echo hello > README
+         git add README
+         git -c user.name=Owner -c user.email=owner@git.test commit -qm Begin
+         git branch old
+         cd - > /dev/null
+         git clone -q --bare seeds/{name} site/{name}.git"
     );
+    prepare(world, &script);
+}
+
+/// Its refs, each with its commit's subject.
+pub fn refs(world: &World, name: &str) -> String {
+    prepare(world, &format!("git -C site/{name}.git for-each-ref --format '%(refname) %(subject)'"))
+}
+
+pub fn serve<'a>(
+    world: &'a World,
+    protocols: Protocols,
+    authorization: String,
+    more: &str,
+) -> (Nginx<'a>, Running) {
     let backend = Running::start(outside(world, "fcgiwrap").args(["-f", "-s", "unix:/run/git.sock"]));
     eventually("fcgiwrap listens", || std::fs::metadata("/run/git.sock").ok());
     let locations = include_str!("locations.conf")
         .replace("@GIT_PROGRAMS@", &prepare(world, "git --exec-path"))
         .replace("@SIGNATURE@", SIGNATURE);
-    (Nginx::start(world, protocols, basic(), &locations), backend)
+    (Nginx::start(world, protocols, authorization, &(locations + more)), backend)
 }
 
 fn clone_and_push(protocols: Protocols, version: &str) {

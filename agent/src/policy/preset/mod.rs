@@ -2,6 +2,8 @@
 //! widens no credential: each of its hosts must be among those that the credential's owner gave.
 
 mod catalog;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::collections::BTreeMap;

@@ -195,3 +195,6 @@ pub fn advertised_service(target: &Target) -> Option<&str> {
         target.query()?.strip_prefix("service=").filter(|_| target.path().ends_with("/info/refs"))?;
     ["git-upload-pack", "git-receive-pack"].contains(&service).then_some(service)
 }
+
+#[cfg(test)]
+mod tests;

@@ -175,3 +175,6 @@ fn lexers_may_differ(text: &str) -> bool {
         || text.contains(r#"\\""""#)
         || text.contains(r#""""""#)
 }
+
+#[cfg(test)]
+mod tests;

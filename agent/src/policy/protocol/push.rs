@@ -215,3 +215,6 @@ impl PushReader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests;

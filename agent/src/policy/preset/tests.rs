@@ -1,0 +1,247 @@
+//! What each preset grants, as tables.
+
+use super::catalog::{self, Preset};
+use crate::{
+    document,
+    policy::tests::{bind, compile, verdict},
+};
+
+#[test]
+fn a_released_preset_never_changes() {
+    let digests = catalog::FILES.iter().map(|(name, text)| {
+        let (_, findings) = document::from_yaml::<Preset>(text.as_bytes()).unwrap();
+        findings.finish(()).unwrap();
+        // Comments may change.
+        let lines: String = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
+        format!("{name} {:.12}", hex::encode(crate::text::sha256(lines.as_bytes())))
+    });
+    let released = [
+        "anthropic@1 a184bd926ea3",
+        "cargo@1 31c208582b65",
+        "github@1 f995b6e9abe2",
+        "gitlab@1 571bd442dba9",
+        "linear@1 8ddefab20133",
+        "npm@1 4aa3c113138f",
+        "openai@1 145c631b7531",
+        "python@1 c9e6731a5059",
+        "slack@1 01dd7b930ca7",
+    ];
+    assert_eq!(digests.collect::<Vec<_>>(), released, "add a new version instead");
+}
+
+/// Each line of `table` is the lowest level that allows a request, or `never`, and then the request.
+#[track_caller]
+fn grants(service: &str, values: &str, levels: &[&str], table: &str) {
+    for (index, level) in levels.iter().enumerate() {
+        let policy = format!(
+            "parameters: {{repo: {{segments: 2}}}}
+services: {{ok: {{{service} preset: {{access: {level}, {values}}}}}}}"
+        );
+        let scope = bind(&policy, &[("repo", "acme/site")]).unwrap();
+        for (lowest, request) in table.lines().filter_map(|line| line.trim().split_once(' ')) {
+            let verdict = verdict(&scope, request.trim());
+            let allowed = verdict.starts_with("ok") || verdict == "Push";
+            assert_eq!(allowed, levels[..=index].contains(&lowest), "{request} at {level}: {verdict}");
+        }
+    }
+}
+
+const THREE: &[&str] = &["read", "comment", "write"];
+const TWO: &[&str] = &["read", "write"];
+
+#[test]
+fn github() {
+    let table = "
+        read    GET api.github.com/repos/acme/site/pulls/1/files
+        read    GET api.github.com/repos/acme/site/contents/src%2Fmain.rs
+        read    POST github.com/acme/site.git/git-upload-pack
+        read    GET codeload.github.com/acme/site/legacy.zip/main
+        comment POST api.github.com/repos/acme/site/issues/7/comments
+        write   POST api.github.com/repos/acme/site/pulls
+        write   POST github.com/acme/site.git/git-receive-pack
+        never   POST api.github.com/repos/acme/site/issues/8/comments
+        never   GET api.github.com/repos/acme/site2
+        never   GET api.github.com/repos/acme/site/secret-scanning/alerts
+        never   GET api.github.com/repos/acme/site/hooks
+        never   GET api.github.com/repos/acme/site/actions/variables
+        never   PUT api.github.com/repos/acme/site/contents/README
+        never   PUT api.github.com/repos/acme/site/pulls/7/merge
+        never   POST api.github.com/repos/acme/site/pulls/7/reviews
+        never   POST api.github.com/repos/acme/site/git/refs
+        never   POST api.github.com/repos/acme/site/forks
+        never   POST api.github.com/graphql
+        never   POST api.github.com/gists
+        never   GET github.com/acme/site
+        never   GET codeload.github.com/acme/other/zip/main
+        never   PUT github-cloud.s3.amazonaws.com/alambic/media/1/2";
+    grants("", "name: github@1, repo: '${repo}', number: 7", THREE, table);
+    let table = "write PUT github-cloud.s3.amazonaws.com/alambic/media/1/2
+        never GET api.github.com/repos/acme/site";
+    grants("", "name: github@1, repo: acme/site, parts: [git, lfs-uploads]", TWO, table);
+}
+
+#[test]
+fn gitlab() {
+    let table = "
+        read    GET PROJECT/merge_requests/1/diffs
+        read    GET PROJECT/repository/files/src%2Fmain.rs/raw?ref=main
+        read    POST g.test:8443/group/acme/site.git/git-upload-pack
+        comment POST PROJECT/merge_requests/1/notes
+        write   POST PROJECT/merge_requests
+        write   POST g.test:8443/group/acme/site.git/git-receive-pack
+        never   GET PROJECT
+        never   GET PROJECT%2Fissues/issues
+        never   GET PROJECT/variables
+        never   GET PROJECT/pipelines/1/variables
+        never   GET PROJECT/pipelines/1%2Fvariables
+        never   GET PROJECT/merge_requests/1/merge_ref
+        never   GET PROJECT/issues?sudo=root
+        never   GET PROJECT/repository/compare?from_project_id=2
+        never   POST PROJECT/repository/commits
+        never   PUT PROJECT/merge_requests/1/merge
+        never   POST g.test:8443/api/graphql";
+    let table = table.replace("PROJECT", "g.test:8443/api/v4/projects/group%2Facme%2Fsite");
+    grants("host: g.test, port: 8443,", "name: gitlab@1, repo: 'group/${repo}'", THREE, &table);
+}
+
+#[test]
+fn slack_and_the_model_providers() {
+    let table = "read POST slack.com/api/conversations.history
+        write POST slack.com/api/chat.postMessage
+        never GET slack.com/api/chat.postMessage
+        never POST slack.com/api/chat.postMessage?token=planted
+        never GET slack.com/api/apps.connections.open";
+    grants("", "name: slack@1", TWO, table);
+    let table = "read POST api.anthropic.com/v1/messages?beta=true
+        write POST api.anthropic.com/v1/files
+        never POST api.anthropic.com/v1/sessions
+        never GET api.anthropic.com/v1/organizations/api_keys";
+    grants("", "name: anthropic@1", TWO, table);
+    let table = "read POST api.openai.com/v1/responses
+        write GET api.openai.com/v1/responses/1
+        never POST api.openai.com/v1/realtime/client_secrets
+        never GET api.openai.com/v1/organization/admin_api_keys";
+    grants("", "name: openai@1", TWO, table);
+}
+
+#[test]
+fn linear() {
+    let passes = |access: &str, of: &str, field: &str| {
+        let scope = bind(&format!("services: {{ok: {{preset: {{name: linear@1, access: {access}}}}}}}"), &[])
+            .unwrap();
+        let to = crate::address::Authority::parse("api.linear.app", 443).unwrap();
+        let (target, about) =
+            (crate::policy::Target::parse("/graphql", None), serde_json::json!({"graphql": {of: [field]}}));
+        scope.decide_recorded(true, &to, &http::Method::POST, target.unwrap(), Some(&about)).is_ok()
+    };
+    for (of, field, by_level) in [
+        ("query", "issue", [true, true, true]),
+        ("query", "__typename", [true, true, true]),
+        ("query", "webhooks", [false, false, false]),
+        ("mutation", "issue", [false, false, false]),
+        ("mutation", "commentCreate", [false, true, true]),
+        ("mutation", "issueUpdate", [false, false, true]),
+        ("mutation", "issueDelete", [false, false, false]),
+    ] {
+        assert_eq!(
+            ["read", "comment", "write"].map(|access| passes(access, of, field)),
+            by_level,
+            "{of} {field}"
+        );
+    }
+}
+
+#[test]
+fn registries() {
+    let table = "read GET r.test/simple/a/
+        read GET r.test/packages/1/a.whl.metadata
+        read GET d.test:8443/any
+        write POST r.test/legacy/
+        never PUT d.test:8443/any
+        never GET r.test/manage/account/";
+    grants("host: r.test,", "name: python@1, downloadHosts: ['d.test:8443']", TWO, table);
+    let table = "read GET r.test/a
+        read GET r.test/@acme%2fa
+        read GET r.test/a/-/a-1.0.0.tgz
+        read GET r.test/@acme/a/-/a-1.0.0.tgz
+        write PUT r.test/@acme%2fa
+        never PUT r.test/@acme%2fb
+        never PUT r.test/@acme%2fa/-rev/1
+        never GET r.test/-/whoami
+        never GET r.test/-%2Fwhoami
+        never GET r.test/-/npm/v1/tokens
+        never GET r.test/_session";
+    grants("host: r.test,", "name: npm@1, packages: ['@acme/a']", TWO, table);
+    let table = "read GET r.test/config.json
+        read GET r.test/3/a/abc
+        read GET r.test/se/rd/serde
+        read GET r.test/api/v1/crates/a/1.0.0/download
+        write PUT r.test/api/v1/crates/new
+        never GET r.test/api/v1/me
+        never PUT r.test/api/v1/crates/a/owners
+        never DELETE r.test/api/v1/crates/a/1.0.0/yank";
+    grants("host: r.test,", "name: cargo@1", TWO, table);
+}
+
+const KEY: &str = "credentials:
+  key: {hosts: [github.com, api.github.com, api.openai.com], secret: {env: KEY}, inject: bearer}";
+
+#[test]
+fn a_services_own_keys_add_to_its_preset_and_only_some_parts_get_the_credential() {
+    let service =
+        "credential: key, preset: {name: github@1, repo: a/b}, allow: [GET /user], deny: [GET /**/secret],
+        git: {a/b: {tags: [v*]}}, graphql: {query: [viewer]}";
+    let scope = bind(&format!("{KEY}\nservices: {{hub: {{{service}}}}}"), &[]).unwrap();
+    for (request, expected) in [
+        ("GET api.github.com/user", "hub"),
+        ("POST api.github.com/graphql", "Graphql"),
+        ("POST github.com/a/b/git-upload-pack", "hub.git"),
+        ("POST github.com/a/b/git-receive-pack", "Push"),
+        ("GET raw.githubusercontent.com/a/b/main/x", "hub.downloads-2"),
+        ("GET raw.githubusercontent.com/a/b/main/secret", "request_denied"),
+    ] {
+        assert_eq!(verdict(&scope, request), expected, "{request}");
+    }
+    let keyed = scope.policy.services.iter().filter(|it| it.credential.is_some());
+    assert_eq!(keyed.map(|it| it.name.as_str()).collect::<Vec<_>>(), ["hub", "hub.git"]);
+}
+
+#[test]
+fn a_mistake_is_reported_once_with_a_remedy() {
+    for (services, words) in [
+        ("a: {preset: {name: github}}", "write `github@1`"),
+        ("a: {preset: {name: github@9}}", "one of anthropic@1, "),
+        ("a: {preset: {name: github@1}}", "needs `repo`"),
+        ("a: {preset: {name: github@1, repo: acme}}", "2 path segments"),
+        ("a: {preset: {name: github@1, repo: 'acme/**'}}", "not a plain value"),
+        ("a: {preset: {name: github@1, repo: 'https://github.com/a/b'}}", "no URL"),
+        ("a: {preset: {name: github@1, repo: '${repo}'}}", "not declared"),
+        (
+            "a: {preset: {name: github@1, repo: a/b, parts: [git, web]}}",
+            "its parts are api, git, downloads, ",
+        ),
+        ("a: {preset: {name: github@1, repo: a/b}, deny: [GTE /]}", "not an HTTP method"),
+        ("a: {preset: {name: github@1, repo: a/b}, limits: {requestBytes: lots}}", "not a size"),
+        ("a: {preset: {name: github@1, repo: a/b}}, a.git: {host: a.test}", "needs the name `a.git`"),
+        ("a: {preset: {name: slack@1}, host: a.test}", "takes no `host`"),
+        ("a: {preset: {name: slack@1, access: comment}}", "no such level"),
+        ("a: {preset: {name: slack@1}, credential: key}", "may not go to slack.com:443"),
+        (
+            "a: {preset: {name: openai@1}, credential: key, upstream: {addresses: [8.8.8.8]}}",
+            "its own `upstream`",
+        ),
+        (
+            "a: {preset: {name: openai@1}, credential: key}, b: {host: github.com, credential: key}",
+            "nothing else",
+        ),
+        ("a: {preset: {name: npm@1}}", "needs `host`"),
+        ("a: {preset: {name: npm@1, access: write}, host: a.test}", "needs `packages`"),
+        ("a: {preset: {name: npm@1, downloadHosts: [A.test]}, host: a.test}", "own host"),
+        ("a: {preset: {name: python@1, index: simple}, host: a.test}", "write only the path"),
+    ] {
+        let Err(mistakes) = compile(format!("version: 1\n{KEY}\nservices: {{{services}}}")) else {
+            panic!("{services} compiled")
+        };
+        assert!(mistakes.list.len() == 1 && mistakes.to_string().contains(words), "{services}: {mistakes}");
+    }
+}
