@@ -21,8 +21,10 @@ use crate::{
     text::quoted,
 };
 
-/// Each becomes some hundred rules.
+/// Each becomes up to some hundred rules.
 const MAX_USES: usize = 256;
+/// Of the services' own keys, which are copied to each part.
+const MAX_COPIED_BYTES: usize = 16 << 20;
 
 /// By name: the service of the document that it comes from, and the service with no preset in it.
 pub type Expanded<'a> = BTreeMap<String, (&'a str, ServiceSpec)>;
@@ -32,16 +34,19 @@ pub fn expand<'a>(policy: &'a PolicySpec, findings: &mut Findings) -> Expanded<'
     let samples: Parameters = required
         .map(|(name, it)| (name.clone(), vec!["x"; it.segments.unwrap_or(1).into()].join("/")))
         .collect();
-    let (mut expanded, mut uses) = (Expanded::new(), 0);
+    let (mut expanded, mut uses, mut copied) = (Expanded::new(), 0, 0usize);
     for (name, service) in &policy.services {
         let Some(spec) = &service.preset else {
             expanded.insert(name.clone(), (name, service.clone()));
             continue;
         };
         let place = Place::root().key("services").key(name);
-        uses += 1;
-        if uses > MAX_USES {
-            findings.add(&place, "more than 256 services have a preset", "use `*`, or parameters");
+        let parts_at_most = 8 + spec.download_hosts.as_ref().map_or(0, Vec::len);
+        let bytes = serde_json::to_vec(service).map_or(0, |json| json.len());
+        (uses, copied) = (uses + 1, copied.saturating_add(bytes.saturating_mul(parts_at_most)));
+        if uses > MAX_USES || copied > MAX_COPIED_BYTES {
+            let problem = "the presets are more than 256, or too large when written out";
+            findings.add(&place, problem, "use fewer, with `*` or parameters");
             break;
         }
         let Some(preset) = findings.check(&place.key("preset").key("name"), find(spec)) else { continue };
