@@ -121,7 +121,7 @@ fn tags_deletions_options_signatures_and_shallow_clones_work_where_granted() {
             ("git push --signed origin HEAD:main", false, REFUSED),
             ("git push --signed -o merge origin HEAD:agent/x", false, "may not use this push option"),
             (shallow, true, "git> shallow "),
-            ("git -C ../shallow push origin HEAD:main", false, REFUSED),
+            ("git -C ../shallow push --force origin HEAD:main", false, REFUSED),
         ],
     );
     let agent = "refs/heads/agent/shallow More\nrefs/heads/agent/signed Work";
@@ -206,7 +206,7 @@ fn a_compressed_push_is_judged_and_arrives_as_it_was_sent() {
             (&format!("body agent/x | send {gzip}"), true, "unreadable_request"),
             (&format!("(printf 0000 | gzip; body new | gzip) | send {gzip}"), true, "unreadable_request"),
             (
-                &format!("yes 0031shallow $(printf %040d 0) | head -c 9000000 | gzip | send {gzip} || true"),
+                &format!("yes 0035shallow $(printf %040d 0) | head -c 9000000 | gzip | send {gzip} || true"),
                 true,
                 "too_large",
             ),
@@ -233,4 +233,23 @@ fn lfs_uploads_nothing_with_the_right_to_fetch() {
     world
         .log()
         .find(json!({"detail": "LFS upload", "about": {"lfs": {"operation": "upload", "objects": 1}}}));
+}
+
+#[test]
+fn a_personal_value_in_a_ref_stays_out_of_the_log() {
+    let world = world();
+    world.origin();
+    world.policy(
+        "parameters: {user: {personal: true}}
+services:
+  git: {host: api.test, git: {repo: {push: ['${user}/*']}}, UPSTREAM}",
+    );
+    let script = r#"for ref in heads/alice/fix tags/alice; do
+            line="$(printf '%040d %040d' 0 1) refs/$ref"
+            printf %04x%s0000 $((${#line} + 4)) "$line" |
+                curl -sS -o /dev/null -w '%{http_code} ' --data-binary @- https://api.test/repo/git-receive-pack
+        done"#;
+    assert_eq!(finish(world.run_with(&["--set", "user=alice"]).args(["bash", "-c", script])).ok(), "200 403");
+    let log = world.read("state/runs/r1/audit.jsonl");
+    assert!(log.contains("refs/heads/[personal]/fix") && !log.contains("alice"), "{log}");
 }

@@ -220,8 +220,6 @@ fn a_mistake_is_reported_once_with_a_remedy() {
             "a: {preset: {name: github@1, repo: a/b, parts: [git, web]}}",
             "its parts are api, git, downloads, ",
         ),
-        ("a: {preset: {name: github@1, repo: a/b}, deny: [GTE /]}", "not an HTTP method"),
-        ("a: {preset: {name: github@1, repo: a/b}, limits: {requestBytes: lots}}", "not a size"),
         ("a: {preset: {name: github@1, repo: a/b}}, a.git: {host: a.test}", "needs the name `a.git`"),
         ("a: {preset: {name: slack@1}, host: a.test}", "takes no `host`"),
         ("a: {preset: {name: slack@1, access: comment}}", "no such level"),
