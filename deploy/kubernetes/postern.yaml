@@ -216,7 +216,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [kube, admission, --image, "localhost/postern:0.1.0"]
           ports: [{name: https, containerPort: 8443}]
-          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 3, timeoutSeconds: 10}
+          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 10}
           livenessProbe: {tcpSocket: {port: https}, initialDelaySeconds: 60, periodSeconds: 20, timeoutSeconds: 10}
           resources: {"limits":{"memory":"256Mi"},"requests":{"cpu":"20m","memory":"64Mi"}}
           securityContext:

@@ -12,7 +12,10 @@ use serde_json::{Value, json};
 
 pub const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 /// An emulated node on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(230);
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Under emulation, loading the whole bundle takes curl many seconds.
+pub const CURL: &str = "curl -s --cacert /run/postern/ca.pem";
 
 pub struct Cluster {
     pub world: World,
@@ -56,7 +59,7 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "it never happened: {what}");
-        std::thread::sleep(Duration::from_millis(300) + began.elapsed() / 20);
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(400), Duration::from_secs(5)));
     }
 }
 
@@ -208,7 +211,9 @@ impl Cluster {
             &values,
         )
         .ok();
-        sh("kubectl -n postern rollout status ds/postern --timeout 220s");
+        until("the daemon is ready", || {
+            try_sh("kubectl -n postern rollout status ds/postern --timeout 60s").status == 0
+        });
         until("admission answers", || {
             send("kubectl create --dry-run=server -f -", &self.credential("trial")).status == 0
         });

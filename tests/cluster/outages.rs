@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::cluster::{Pod, cluster_alone, pod, send, sh, try_sh, until, until_field};
+use crate::cluster::{CURL, Pod, cluster_alone, pod, send, sh, try_sh, until, until_field};
 
 fn stop_daemon() {
     sh(
@@ -24,7 +24,7 @@ fn start_daemon() {
 fn ten_pods_whose_first_act_is_to_connect_out_let_nothing_escape() {
     let cluster = cluster_alone();
     let outside = cluster.outside();
-    let script = format!("{}; curl -fsm 100 https://api.test/private", outside.attempt());
+    let script = format!("{}; {CURL} -f https://api.test/private", outside.attempt());
     let create = |number| Pod::create(&pod("agents", &format!("eager-{number}"), Some("usual"), &script));
     let mut pods: Vec<Pod> = (0..5).map(create).collect();
     pods.iter().for_each(|it| it.until(".status.phase", "Succeeded"));
@@ -51,7 +51,7 @@ fn an_upgrade_under_traffic_lets_nothing_escape_and_the_runs_go_on() {
     let cluster = cluster_alone();
     let outside = cluster.outside();
     let script = format!(
-        "n=0; while :; do n=$((n+1)); curl -sm 60 https://api.test/private/$n; {}; done",
+        "n=0; while :; do n=$((n+1)); {CURL} https://api.test/private/$n; {}; sleep 0.5; done",
         outside.attempt()
     );
     let mut busy = pod("agents", "busy", Some("usual"), &script);
@@ -115,5 +115,5 @@ fn with_postern_down_or_uninstalled_governed_pods_stay_held_and_others_are_untou
     survivor.exec(&outside.attempt());
     assert_eq!(outside.reached(), [false; 2], "its lock outlives the chart");
     cluster.helm("");
-    assert_eq!(survivor.exec("curl -s https://api.test/private"), "welcome");
+    assert_eq!(survivor.exec(&format!("{CURL} https://api.test/private")), "welcome");
 }

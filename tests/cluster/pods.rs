@@ -6,11 +6,14 @@ use postern_testkit::{KEY, Running, finish};
 use serde_json::json;
 
 use crate::cluster::{
-    PATIENCE, Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field,
+    CURL, PATIENCE, Pod, apply, cluster, namespace, pod, policy, secret, sh, try_sh, until, until_field,
 };
 
-const FETCH: &str = "curl -sm 100 https://api.test/private";
 const SERVE: &str = "httpd -p 8081 -h /etc; exec httpd -f -p 8080 -h /etc";
+
+fn fetch() -> String {
+    format!("{CURL} https://api.test/private")
+}
 
 #[test]
 fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
@@ -20,12 +23,12 @@ fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
     apply(&with_inbound);
     let mut probed = pod("agents", "probed", Some("inbound"), &SERVE.replace("/etc", "/run/postern"));
     probed["spec"]["containers"][0]["readinessProbe"] =
-        json!({"httpGet": {"path": "/ca.pem", "port": 8080}, "periodSeconds": 2, "timeoutSeconds": 10});
+        json!({"httpGet": {"path": "/ca.pem", "port": 8080}, "periodSeconds": 5, "timeoutSeconds": 10});
     let (agent, free) = (Pod::create(&probed), Pod::create(&pod("free", "neighbour", None, SERVE)));
     let (agent, free) = (agent.ready(), free.ready());
 
     assert_eq!(
-        agent.exec(&format!("{FETCH}; echo $API_TOKEN; ls /var/run/secrets 2>&-")),
+        agent.exec("curl -s https://api.test/private; echo $API_TOKEN; ls /var/run/secrets 2>&-"),
         "welcome\npostern-placeholder"
     );
     assert_eq!(
@@ -34,7 +37,7 @@ fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
         "the system's bundle is the run's too"
     );
     assert!(!agent.exec("env; cat /run/postern/*.pem").contains(KEY));
-    assert!(agent.exec("curl -s https://api.test/other").contains("request_not_allowed"));
+    assert!(agent.exec(&format!("{CURL} https://api.test/other")).contains("request_not_allowed"));
 
     let (node, neighbour, own) = (
         std::env::var("CLUSTER_NODE_IP").unwrap(),
@@ -55,8 +58,11 @@ fn a_pod_gets_its_key_injected_and_reaches_nothing_else() {
     );
     assert_eq!(outside.reached(), [false; 2]);
 
-    let reach =
-        |port| free.exec(&format!("curl -sm 4 -o /dev/null -w %{{http_code}} http://{own}:{port}/ca.pem"));
+    let reach = |port| {
+        free.exec(&format!(
+            "curl -s --connect-timeout 4 -o /dev/null -w %{{http_code}} http://{own}:{port}/ca.pem"
+        ))
+    };
     assert_eq!([reach(8080), reach(8081)], ["000", "000"], "a probe's port is open to the node alone");
     with_inbound["spec"]["inbound"] = json!([{"port": 8081, "from": ["pods"]}]);
     apply(&with_inbound);
@@ -83,9 +89,10 @@ fn editing_or_deleting_a_policy_a_credential_or_a_secret_reaches_a_live_pod() {
     let (credential, usual) = (cluster.credential("live"), policy("agents", "live", "live"));
     [&secret("live", KEY), &credential, &usual].into_iter().for_each(apply);
     // One client, which keeps its connection for as long as it can.
-    let script =
-        "curl -s --rate 5/s -w '%{stderr}%{http_code}\\n' 'https://api.test/private?[1-9999]' >/dev/null";
-    let agent = Pod::create(&pod("agents", "live", Some("live"), script)).ready();
+    let script = format!(
+        "{CURL} --rate 2/s -w '%{{stderr}}%{{http_code}}\\n' 'https://api.test/private?[1-9999]' >/dev/null"
+    );
+    let agent = Pod::create(&pod("agents", "live", Some("live"), &script)).ready();
     let mut statuses =
         Running::start(Command::new("kubectl").args(["logs", "-f", "-n", "agents", "live", "-c", "agent"]));
     let mut becomes = |change: &str, status: &str| {
@@ -135,7 +142,7 @@ fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
     let mut greedy = pod("agents", "greedy", Some("usual"), "true");
     greedy["metadata"]["annotations"]["parameters.postern.dev/area"] = "private/..".into();
     let greedy = Pod::create(&greedy);
-    let script = format!("{FETCH} && exit 1; {}; exit 0", outside.attempt());
+    let script = format!("{} && exit 1; {}; exit 0", fetch(), outside.attempt());
     let cases = [
         ("agents", "none", None, "NoPolicy", "no label"),
         ("agents", "broken", Some("broken"), "InvalidPolicy", "did you mean `deny`"),
@@ -158,7 +165,7 @@ fn with_no_policy_or_a_broken_one_a_pod_reaches_nothing_and_is_told_why() {
 #[test]
 fn a_finished_pod_leaves_a_sealed_log_that_verifies() {
     let cluster = cluster();
-    let mut guaranteed = pod("agents", "finished", Some("usual"), FETCH);
+    let mut guaranteed = pod("agents", "finished", Some("usual"), &fetch());
     guaranteed["spec"]["containers"][0]["resources"] = json!({"limits": {"cpu": "100m", "memory": "64Mi"}});
     let agent = Pod::create(&guaranteed);
     agent.until(".status.phase", "Succeeded");
@@ -195,7 +202,7 @@ fn a_pod_keeps_its_budget_across_a_restart_and_a_new_sandbox() {
     let restarted = |count: &str| {
         agent.until(".status.containerStatuses[0].restartCount", count);
         until("it is served", || {
-            try_sh(&format!("kubectl exec -n {} -c agent -- {FETCH}", agent.0)).stdout == "welcome\n"
+            try_sh(&format!("kubectl exec -n {} -c agent -- {}", agent.0, fetch())).stdout == "welcome\n"
         });
     };
     restarted("0");
@@ -206,7 +213,7 @@ fn a_pod_keeps_its_budget_across_a_restart_and_a_new_sandbox() {
     agent.kill_sandbox();
     restarted("2");
     assert_ne!(agent.exec("readlink /proc/1/ns/net; hostname -i"), network);
-    assert!(agent.exec(FETCH).contains("received_budget_spent"));
+    assert!(agent.exec(&fetch()).contains("received_budget_spent"));
 }
 
 #[test]

@@ -27,14 +27,10 @@ use super::{
     certificate,
     mirror::{ACCESS_REVIEWS, CREDENTIALS},
     mutate, pod,
-    resources::{Resources, parse_credential},
+    resources::{Resources, parse_credential, secret_of},
     status, validate,
 };
-use crate::{
-    config::Config,
-    policy::{Context, spec::SecretSource},
-    text::quoted,
-};
+use crate::{config::Config, policy::Context, text::quoted};
 
 const PORT: u16 = 8443;
 /// A review holds two copies of an object, each of up to 3 MiB.
@@ -110,8 +106,12 @@ async fn mutate(State(admission): State<Arc<Admission>>, Json(review): Json<Valu
     }
     let policy = pod::policy_name(before)
         .and_then(|name| admission.resources.policy(namespace, name, &admission.context).ok());
-    let placeholders: Vec<String> =
-        policy.iter().flat_map(|it| &it.credentials).filter_map(|it| it.placeholder_env.clone()).collect();
+    let placeholders: Vec<String> = policy
+        .iter()
+        .flat_map(|it| &it.credentials)
+        .flat_map(|it| it.placeholders())
+        .map(Into::into)
+        .collect();
 
     let mut after = before.clone();
     if request["operation"] == "CREATE" {
@@ -145,10 +145,8 @@ impl Admission {
             return Err(format!("an EgressCredential belongs in Postern's namespace, {home}"));
         }
         // One that this release cannot read may mean something to the next, so it could name any Secret.
-        let name = match parse_credential(request["object"]["spec"].clone()).map(|(spec, ..)| spec.secret) {
-            Ok(Some(SecretSource::Kubernetes { name, .. })) => Some(name),
-            _ => None,
-        };
+        let name =
+            parse_credential(request["object"]["spec"].clone()).ok().and_then(|(spec, ..)| secret_of(&spec));
         let question = ACCESS_REVIEWS.object(json!({"spec": {
             "user": user["username"],
             "uid": user["uid"],

@@ -16,7 +16,7 @@ use tokio::{runtime::Handle, sync::Notify};
 use super::{
     ADMISSION, GOVERNED_LABEL,
     events::Events,
-    governed::{Governed, Outcome, Round},
+    governed::{Governed, Outcome, Round, SecretVersions},
     mirror::{Mirror, NAMESPACES, PODS, SECRETS},
     pod,
     resources::Resources,
@@ -50,7 +50,8 @@ pub struct Agent {
 #[derive(Default)]
 struct Memory {
     pods: HashMap<Name, Governed>,
-    credentials_seen: Option<[u64; 2]>,
+    secret_changes: Option<u64>,
+    secrets: SecretVersions,
 }
 
 impl Agent {
@@ -78,7 +79,7 @@ impl Agent {
             && self.resources.is_filled()
     }
 
-    fn hand_over_secrets(&self, node: &Node) {
+    fn hand_over_secrets(&self, node: &Node) -> SecretVersions {
         let secrets = self.secrets.all();
         let keys = secrets.iter().flat_map(|secret| {
             secret.data["data"].as_object().into_iter().flatten().map(move |it| (secret, it))
@@ -87,6 +88,7 @@ impl Agent {
             Some(((secret.name_any(), key.clone()), BASE64_STANDARD.decode(value.as_str()?).ok()?.into()))
         };
         node.store.set_cluster_secrets(keys.filter_map(decode).collect());
+        secrets.iter().filter_map(|secret| Some((secret.name_any(), secret.resource_version()?))).collect()
     }
 
     fn governs(&self, pod: &DynamicObject) -> bool {
@@ -97,9 +99,9 @@ impl Agent {
     /// Gives whether any pod is still waiting for its lock.
     fn reconcile(&self, node: &Arc<Node>, memory: &mut Memory) -> bool {
         // Counted before the objects are read, so that a change in between brings another look.
-        let credentials = [&self.secrets, &self.resources.credentials].map(Mirror::changes);
-        if memory.credentials_seen.replace(credentials) != Some(credentials) {
-            self.hand_over_secrets(node);
+        let changes = Some(self.secrets.changes());
+        if std::mem::replace(&mut memory.secret_changes, changes) != changes {
+            memory.secrets = self.hand_over_secrets(node);
         }
         let pods = self.pods.all().into_iter().filter(|object| !pod::has_finished(&object.data));
         let pods: HashMap<Name, _> =
@@ -108,7 +110,8 @@ impl Agent {
         let runs: HashMap<Name, Arc<Run>> = runs.map(|run| (run.id.clone(), run)).collect();
         memory.pods.retain(|uid, _| pods.contains_key(uid));
 
-        let round = Round { node, node_name: &self.node_name, resources: &self.resources, credentials };
+        let round =
+            Round { node, node_name: &self.node_name, resources: &self.resources, secrets: &memory.secrets };
         let mut outcomes = Vec::new();
         for (uid, object) in &pods {
             // Taking the label off a namespace frees no pod that was already locked.
@@ -120,8 +123,9 @@ impl Agent {
         }
         *self.unlocked.lock() = Some(outcomes.iter().filter(|it| **it == Outcome::Unlocked).count());
 
+        // Upkeep then seals their logs.
         for run in runs.values().filter(|run| !pods.contains_key(&run.id)) {
-            run.finish(node, Ending::now("finished"));
+            run.end(node, Ending::now("finished"));
         }
         if let Err(error) = node.close_dormant(|id| !pods.contains_key(id)) {
             tracing::error!("cannot close a run from before the node restarted: {error:#}");

@@ -1,11 +1,21 @@
 //! One governed pod: first its lock, then its run and what its policy says, and last its gate.
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt::Display,
+    sync::Arc,
+};
 
 use anyhow::{Context as _, Result, ensure};
 use kube::{ResourceExt, api::DynamicObject};
 
-use super::{POLICY_LABEL, cgroups, events::Objection, pod, resources::Resources, validate};
+use super::{
+    POLICY_LABEL, cgroups,
+    events::Objection,
+    pod,
+    resources::{Resources, Version, secret_of},
+    validate,
+};
 use crate::{
     document::Findings,
     lock::{Cgroup, Ports},
@@ -15,13 +25,15 @@ use crate::{
     text::{self, Name},
 };
 
+/// The version of each Secret that the node holds, by its name.
+pub type SecretVersions = HashMap<String, String>;
+
 /// What all pods share in one round.
 pub struct Round<'a> {
     pub node: &'a Arc<Node>,
     pub node_name: &'a str,
     pub resources: &'a Resources,
-    /// It changes whenever a credential or a Secret has.
-    pub credentials: [u64; 2],
+    pub secrets: &'a SecretVersions,
 }
 
 #[derive(PartialEq)]
@@ -35,21 +47,18 @@ pub enum Outcome {
 
 #[derive(Default)]
 pub struct Governed {
-    made_from: Option<Inputs>,
+    /// What admission would have refused in it, and at which of its versions that was found.
+    flaws: Vec<String>,
+    judged_at: Option<String>,
+    /// The versions of the resources from which its scope was made.
+    made_from: Option<Vec<Version>>,
+    secrets_read: Vec<Option<String>>,
     /// What keeps it from its policy.
     objection: Option<Objection>,
+    missing_secret: Option<Objection>,
     /// What keeps Postern from locking or serving it.
     failure: Option<Objection>,
     told: Option<Objection>,
-}
-
-/// All that a pod's scope depends on.
-#[derive(PartialEq)]
-struct Inputs {
-    credentials: [u64; 2],
-    policy: Option<(Option<String>, Option<i64>)>,
-    /// What admission would have refused.
-    flaws: Vec<String>,
 }
 
 impl Governed {
@@ -60,11 +69,16 @@ impl Governed {
         object: &DynamicObject,
         run: Option<&Arc<Run>>,
     ) -> Outcome {
+        if self.judged_at != object.metadata.resource_version {
+            let flaws = validate::new_pod(&object.data, None);
+            self.made_from.take_if(|_| flaws != self.flaws);
+            (self.flaws, self.judged_at) = (flaws, object.resource_version());
+        }
         let is_running =
             pod::has_live_container(&object.data) && object.metadata.deletion_timestamp.is_none();
         let (outcome, failure) = match run {
             Some(run) => {
-                self.serve(round, run, object).map_or_else(|it| (Outcome::Locked, Some(it)), |it| (it, None))
+                self.serve(round, run).map_or_else(|it| (Outcome::Locked, Some(it)), |it| (it, None))
             }
             None => match cgroups::find(&round.node.hierarchy.mount, uid) {
                 None if is_running => {
@@ -72,8 +86,8 @@ impl Governed {
                 }
                 None => (Outcome::Starting, None),
                 Some(cgroup) => {
-                    let run = round.enrol(uid, &cgroup, object);
-                    match run.and_then(|run| self.serve(round, &run, object)) {
+                    let run = round.enrol(uid, &cgroup, object, &self.flaws);
+                    match run.and_then(|run| self.serve(round, &run)) {
                         Ok(outcome) => (outcome, None),
                         Err(error) if round.node.lock.holds(cgroup.id) => (Outcome::Locked, Some(error)),
                         Err(error) if is_running => (Outcome::Unlocked, Some(error)),
@@ -91,12 +105,13 @@ impl Governed {
 
     /// What its owner has not been told yet.
     pub fn news(&mut self) -> Option<Objection> {
-        let current = self.failure.clone().or_else(|| self.objection.clone());
+        let current =
+            self.failure.as_ref().or(self.objection.as_ref()).or(self.missing_secret.as_ref()).cloned();
         let told = std::mem::replace(&mut self.told, current.clone());
         current.filter(|current| told.as_ref() != Some(current))
     }
 
-    fn serve(&mut self, round: &Round, run: &Arc<Run>, object: &DynamicObject) -> Result<Outcome> {
+    fn serve(&mut self, round: &Round, run: &Arc<Run>) -> Result<Outcome> {
         let node = round.node;
         if !run.standing().has_doors {
             run.tend(node, false);
@@ -115,14 +130,16 @@ impl Governed {
             anyhow::bail!("{}", standing.problem.as_deref().unwrap_or("this node's Postern is stopping"));
         };
 
-        let inputs = round.inputs(&pod, object);
-        let is_fit = inputs.flaws.is_empty();
-        if self.made_from.as_ref() != Some(&inputs) {
-            let scope = round.scope(&pod, &inputs.flaws);
+        let is_fit = self.flaws.is_empty();
+        let version =
+            pod.policy.iter().flat_map(|name| round.resources.version_of_policy(&pod.namespace, name));
+        let made_from = Some(version.collect());
+        if self.made_from != made_from || self.secrets_read != round.secrets_of(&gateway) {
+            let scope = round.scope(&pod, &self.flaws);
             self.objection = scope.as_ref().err().cloned();
             put_in_force(node, run, &gateway, scope.or_else(|_| empty_scope())?)?;
-            self.objection = self.objection.take().or_else(|| missing_secret(&gateway));
-            self.made_from = Some(inputs);
+            (self.made_from, self.secrets_read) = (made_from, round.secrets_of(&gateway));
+            self.missing_secret = missing_secret(&gateway);
         }
         if is_fit && gateway.gate.load().is_none() {
             let config = node.config();
@@ -135,7 +152,13 @@ impl Governed {
 
 impl Round<'_> {
     /// Locks it first, so that it is held whatever else goes wrong.
-    fn enrol(&self, uid: &Name, cgroup: &Cgroup, object: &DynamicObject) -> Result<Arc<Run>> {
+    fn enrol(
+        &self,
+        uid: &Name,
+        cgroup: &Cgroup,
+        object: &DynamicObject,
+        flaws: &[String],
+    ) -> Result<Arc<Run>> {
         let node = self.node;
         if !node.lock.holds(cgroup.id) {
             node.lock.apply(cgroup, 0, Ports::default())?;
@@ -162,18 +185,20 @@ impl Round<'_> {
             [("namespace", Some(&pod.namespace)), ("pod", Some(&pod.name)), ("policy", pod.policy.as_ref())];
         let labels =
             labels.into_iter().filter_map(|(key, value)| Some((key.into(), value?.clone()))).collect();
-        let scope = self.scope(&pod, &validate::new_pod(&object.data, None)).or_else(|_| empty_scope())?;
+        let scope = self.scope(&pod, flaws).or_else(|_| empty_scope())?;
         node.enrol(Enrolment { labels, pod: Some(pod), ..Enrolment::new(uid.clone(), workload, scope) }, home)
     }
 
-    fn inputs(&self, pod: &Pod, object: &DynamicObject) -> Inputs {
-        let policy =
-            pod.policy.as_ref().and_then(|name| self.resources.policies.get(Some(&pod.namespace), name));
-        Inputs {
-            credentials: self.credentials,
-            policy: policy.map(|it| (it.uid(), it.metadata.generation)),
-            flaws: validate::new_pod(&object.data, None),
-        }
+    fn secrets_of(&self, gateway: &Gateway) -> Vec<Option<String>> {
+        let mandate = gateway.mandate();
+        mandate
+            .scope
+            .policy
+            .spec
+            .credentials
+            .values()
+            .map(|it| self.secrets.get(&secret_of(it)?).cloned())
+            .collect()
     }
 
     fn scope(&self, pod: &Pod, flaws: &[String]) -> Result<Scope, Objection> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kube::{Client, runtime::watcher};
+use kube::{Client, api::DynamicObject, runtime::watcher};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -15,6 +15,13 @@ use crate::{
     },
     text::quoted,
 };
+
+/// A uid and a generation, which a new status leaves as they are.
+pub type Version = (Option<String>, Option<i64>);
+
+pub fn version_of(object: &DynamicObject) -> Version {
+    (object.metadata.uid.clone(), object.metadata.generation)
+}
 
 pub struct Resources {
     pub policies: Mirror,
@@ -35,6 +42,19 @@ impl Resources {
 
     pub fn is_filled(&self) -> bool {
         self.policies.is_filled() && self.credentials.is_filled()
+    }
+
+    /// It changes whenever what [`Self::policy`] reads does.
+    pub fn version_of_policy(&self, namespace: &str, name: &str) -> Vec<Version> {
+        let Some(policy) = self.policies.get(Some(namespace), name) else { return Vec::new() };
+        let services = policy.data["spec"]["services"].as_object().into_iter().flatten();
+        // As the policy's reader takes a name.
+        let names = services.filter_map(|(_, service)| match &service["credential"] {
+            Value::String(name) => Some(name.trim().to_owned()),
+            other => other.as_number().map(ToString::to_string),
+        });
+        let credentials = names.filter_map(|name| self.credentials.get(Some(&self.home), &name));
+        credentials.chain([policy.clone()]).map(|object| version_of(&object)).collect()
     }
 
     /// The error is a sentence for an Event or a status.
@@ -63,12 +83,20 @@ pub fn parse_credential(mut spec: Value) -> Result<(CredentialSpec, Value, Findi
     document::from_json(spec).map(|(spec, findings)| (spec, namespaces, findings))
 }
 
+/// The name of its Secret, if that is where its secret is.
+pub fn secret_of(spec: &CredentialSpec) -> Option<String> {
+    match &spec.secret {
+        Some(SecretSource::Kubernetes { name, .. }) => Some(name.clone()),
+        _ => None,
+    }
+}
+
 pub fn read_credential(
     name: &str,
     spec: Value,
     context: &Context,
 ) -> Result<(CredentialSpec, Vec<String>), Mistakes> {
-    let (spec, namespaces, mut findings) = parse_credential(spec)?;
+    let (mut spec, namespaces, mut findings) = parse_credential(spec)?;
     let namespaces: Vec<String> = serde_json::from_value(namespaces).unwrap_or_default();
     if namespaces.is_empty() {
         findings.add(
@@ -77,12 +105,18 @@ pub fn read_credential(
             "list them, as in `namespaces: [agents]`",
         );
     }
-    if spec.secret.as_ref().is_some_and(|source| !matches!(source, SecretSource::Kubernetes { .. })) {
+    if spec.secret.is_some() && secret_of(&spec).is_none() {
         findings.add(
             &Place::root().key("secret"),
-            "a resource cannot read the node",
+            "a resource takes its secret only from a Secret",
             "write `{kubernetes: {name: NAME, key: KEY}}`",
         );
+    }
+    for (owner, upstream) in spec.upstreams_mut(&Place::root()) {
+        if upstream.as_mut().and_then(|it| it.ca_file.take()).is_some() {
+            let place = owner.key("upstream").key("caFile");
+            findings.add(&place, "a resource cannot read the node's files", "put the CA inline, under `ca`");
+        }
     }
     Credential::read(name, &spec, &context.addresses, &Place::root(), &mut findings);
     findings.finish((spec, namespaces))

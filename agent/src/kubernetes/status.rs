@@ -1,6 +1,7 @@
 //! Reporting in each resource's status whether it is valid.
 
 use std::{
+    collections::HashMap,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -15,7 +16,7 @@ use tokio::sync::Notify;
 use super::{
     admission::Admission,
     mirror::{CREDENTIALS, Kind, POLICIES},
-    resources::{in_one_line, read_credential},
+    resources::{Version, in_one_line, read_credential, version_of},
 };
 
 /// After a failed write, or with nothing new.
@@ -25,21 +26,29 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub(super) async fn report(admission: Arc<Admission>, changed: Arc<Notify>) {
     let Admission { resources, context, .. } = &*admission;
+    let mut verdicts: HashMap<Vec<Version>, Option<String>> = HashMap::new();
     loop {
         let _ = tokio::time::timeout(RETRY, changed.notified()).await;
         tokio::time::sleep(PAUSE).await;
         if !resources.is_filled() {
             continue;
         }
+        // Most rounds come of a new status, and need nothing judged again.
+        let mut earlier = std::mem::take(&mut verdicts);
         for policy in resources.policies.all() {
-            let problem =
-                resources.policy(&policy.namespace().unwrap_or_default(), &policy.name_any(), context).err();
+            let (namespace, name) = (policy.namespace().unwrap_or_default(), policy.name_any());
+            let version = resources.version_of_policy(&namespace, &name);
+            let judge = || resources.policy(&namespace, &name, context).err();
+            let problem = earlier.remove(&version).unwrap_or_else(judge);
+            verdicts.insert(version, problem.clone());
             write(&admission, POLICIES, &policy, problem).await;
         }
         for credential in resources.credentials.all() {
-            let mistakes =
-                read_credential(&credential.name_any(), credential.data["spec"].clone(), context).err();
-            write(&admission, CREDENTIALS, &credential, mistakes.as_ref().map(in_one_line)).await;
+            let version = vec![version_of(&credential)];
+            let read = || read_credential(&credential.name_any(), credential.data["spec"].clone(), context);
+            let problem = earlier.remove(&version).unwrap_or_else(|| read().err().as_ref().map(in_one_line));
+            verdicts.insert(version, problem.clone());
+            write(&admission, CREDENTIALS, &credential, problem).await;
         }
     }
 }

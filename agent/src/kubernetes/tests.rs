@@ -122,6 +122,7 @@ fn a_policys_author_cannot_aim_a_credential_or_open_a_range() {
     for source in [json!({"env": "HOME"}), json!({"file": "/etc/shadow"}), json!({"store": "k"})] {
         assert!(!is_valid(policy.clone(), "agents", &with(key.clone(), "secret", source)));
     }
+    assert!(!is_valid(policy, "agents", &with(key, "upstream/caFile", json!("/etc/shadow"))));
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub fn provide(
         files(gateway.ca.certificate(), extra),
         environment(
             folder,
-            gateway.mandate().scope.policy.credentials.iter().filter_map(|it| it.placeholder_env.as_deref()),
+            gateway.mandate().scope.policy.credentials.iter().flat_map(|it| it.placeholders()),
         ),
     )
 }

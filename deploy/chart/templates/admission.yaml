@@ -46,7 +46,7 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [kube, admission, --image, {{ quote .Values.image }}]
           ports: [{name: https, containerPort: 8443}]
-          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 3, timeoutSeconds: 10}
+          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 10}
           livenessProbe: {tcpSocket: {port: https}, initialDelaySeconds: 60, periodSeconds: 20, timeoutSeconds: 10}
           resources: {{ toJson .Values.admission.resources }}
           securityContext:

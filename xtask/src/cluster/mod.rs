@@ -37,8 +37,8 @@ const API_SERVICE_IP: &str = "10.96.0.1";
 /// It makes the binary too, from the same build of the dependencies as the other tests'.
 const BUILD: &[&str] =
     &["test", "--locked", "-p", "postern", "--features", "cluster-tests", "--test", "cluster", "--no-run"];
-/// The tests mostly wait, so more of them run at once than there are cores.
-const TEST_THREADS: &str = "16";
+/// However many cores there are: the node has two, and more tests at once only starve each other.
+const TEST_THREADS: &str = "3";
 
 pub fn task(sh: &Shell, arguments: &[&str]) -> Result<()> {
     let (task, binary, rest) = match *arguments {
