@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{runs::creation, world};
 
 /// Each operator's token is its name.
-fn start(world: &World, more: &str) -> Daemon {
+pub fn start(world: &World, more: &str) -> Daemon {
     let operator = |(name, rest): (&str, &str)| {
         format!(
             "  {name}: {{tokenSha256: '{}', {rest}}}\n",

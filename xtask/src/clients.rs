@@ -8,7 +8,8 @@ use xshell::{Shell, cmd};
 use crate::tools::debian;
 
 /// Without `spawn-fcgi`, `fcgiwrap` would pull in systemd.
-const DEBIAN: &[&str] = &["curl", "fcgiwrap", "git", "git-lfs", "nginx-light", "spawn-fcgi", "wget"];
+const DEBIAN: &[&str] =
+    &["curl", "fcgiwrap", "git", "git-lfs", "nginx-light", "openssh-client", "spawn-fcgi", "wget"];
 
 /// Programs and their packages. These often come from elsewhere, and Debian's would conflict.
 const UNLESS_PRESENT: &[(&str, &str)] = &[

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::{Listing, PolicyArguments, check::load_policy, notices::Notices, runtime, say, say_json};
+use super::{
+    Listing, PolicyArguments, assistant, check::load_policy, notices::Notices, runtime, say, say_json,
+};
 use crate::{
     config::Config,
     json::Json,
@@ -49,6 +51,8 @@ pub enum Command {
         #[arg(default_value = "{}")]
         arguments: String,
     },
+    /// Be an MCP server for your assistant, on standard input and output
+    Serve,
 }
 
 #[derive(Args)]
@@ -118,6 +122,7 @@ pub fn mcp(command: &Command, config: &Config) -> Result<u8> {
             })?;
             outcome.text.lines().try_for_each(say).map(|()| outcome.is_error.into())
         }
+        Command::Serve => assistant::serve(config).map(|()| 0),
     }
 }
 

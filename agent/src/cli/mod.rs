@@ -1,7 +1,7 @@
 //! The command line.
 
 mod approvals;
-pub mod assistant;
+mod assistant;
 mod audit;
 mod check;
 mod client;
@@ -103,7 +103,7 @@ enum Command {
     /// Define credentials for a workspace's policies to name
     #[command(subcommand)]
     Credential(secrets::CredentialCommand),
-    /// Discover and accept an MCP server's tools, or try a declared one
+    /// Discover and accept an MCP server's tools, try a declared one, or serve an assistant
     #[command(subcommand)]
     Mcp(mcp::Command),
     /// The parts that run in a Kubernetes cluster

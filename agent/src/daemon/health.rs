@@ -7,19 +7,13 @@ use std::{
 
 use axum::{Router, extract::State, routing::get};
 use http::{StatusCode, header::CONTENT_TYPE};
-use hyper_util::{
-    rt::{TokioIo, TokioTimer},
-    service::TowerToHyperService,
-};
 use procfs::{WithCurrentSystemInfo, process::Process};
-use tokio::{net::TcpListener, sync::Semaphore};
+use tokio::net::TcpListener;
 
-use super::{Daemon, api::RunPhase};
+use super::{Daemon, api::RunPhase, listen};
 
 /// Upkeep comes round every second, and may wait on a slow disk.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
-/// So that scrapers cannot use up the descriptors that runs need.
-const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_LIFETIME: Duration = Duration::from_secs(10);
 
 pub async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
@@ -33,22 +27,8 @@ pub async fn serve(daemon: Arc<Daemon>, listener: TcpListener) {
         })
     };
     let routes = Router::new().route("/metrics", blocking(metrics)).route("/healthz", blocking(live));
-    let routes = TowerToHyperService::new(routes.route("/readyz", blocking(ready)).with_state(daemon));
-    let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = room.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-            continue;
-        };
-        let mut builder = hyper::server::conn::http1::Builder::new();
-        let connection = builder
-            .timer(TokioTimer::new())
-            .keep_alive(false)
-            .serve_connection(TokioIo::new(stream), routes.clone());
-        tokio::spawn(
-            async move { drop((tokio::time::timeout(CONNECTION_LIFETIME, connection).await, seat)) },
-        );
-    }
+    let routes = routes.route("/readyz", blocking(ready)).with_state(daemon);
+    listen::serve(listener, routes, CONNECTION_LIFETIME).await;
 }
 
 fn verdict(problems: impl IntoIterator<Item = Option<String>>) -> (StatusCode, String) {

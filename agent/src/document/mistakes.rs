@@ -32,7 +32,7 @@ impl Place {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
 pub struct Mistake {
     /// Absent when the document came as JSON.
     pub line: Option<usize>,
@@ -148,6 +148,9 @@ impl Findings {
     }
 
     pub(super) fn into_mistakes(mut self) -> Mistakes {
+        // A preset writes out several services, which share its mistakes.
+        let mut seen = HashSet::new();
+        self.list.retain(|mistake| seen.insert(mistake.clone()));
         self.list.sort_by_key(|mistake| mistake.line);
         Mistakes { source_name: String::new(), list: self.list }
     }

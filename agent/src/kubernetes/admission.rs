@@ -27,7 +27,7 @@ use super::{
     certificate,
     mirror::{ACCESS_REVIEWS, CREDENTIALS},
     mutate, pod,
-    resources::{Resources, parse_credential, secret_of},
+    resources::{Resources, parse_credential},
     status, validate,
 };
 use crate::{config::Config, policy::Context, text::quoted};
@@ -145,8 +145,9 @@ impl Admission {
             return Err(format!("an EgressCredential belongs in Postern's namespace, {home}"));
         }
         // One that this release cannot read may mean something to the next, so it could name any Secret.
-        let name =
-            parse_credential(request["object"]["spec"].clone()).ok().and_then(|(spec, ..)| secret_of(&spec));
+        let name = parse_credential(request["object"]["spec"].clone())
+            .ok()
+            .and_then(|(spec, ..)| spec.cluster_secret());
         let question = ACCESS_REVIEWS.object(json!({"spec": {
             "user": user["username"],
             "uid": user["uid"],

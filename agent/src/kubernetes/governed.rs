@@ -13,7 +13,7 @@ use super::{
     POLICY_LABEL, cgroups,
     events::Objection,
     pod,
-    resources::{Resources, Version, secret_of},
+    resources::{Resources, Version},
     validate,
 };
 use crate::{
@@ -197,7 +197,7 @@ impl Round<'_> {
             .spec
             .credentials
             .values()
-            .map(|it| self.secrets.get(&secret_of(it)?).cloned())
+            .map(|it| self.secrets.get(&it.cluster_secret()?).cloned())
             .collect()
     }
 

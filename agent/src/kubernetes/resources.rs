@@ -9,10 +9,7 @@ use tokio::sync::Notify;
 use super::mirror::{CREDENTIALS, Mirror, POLICIES};
 use crate::{
     document::{self, Findings, Mistakes, Place},
-    policy::{
-        Context, Credential, Policy, PolicySpec, effects,
-        spec::{CredentialSpec, SecretSource},
-    },
+    policy::{Context, Credential, Policy, PolicySpec, effects, spec::CredentialSpec},
     text::quoted,
 };
 
@@ -84,13 +81,6 @@ pub fn parse_credential(mut spec: Value) -> Result<(CredentialSpec, Value, Findi
 }
 
 /// The name of its Secret, if that is where its secret is.
-pub fn secret_of(spec: &CredentialSpec) -> Option<String> {
-    match &spec.secret {
-        Some(SecretSource::Kubernetes { name, .. }) => Some(name.clone()),
-        _ => None,
-    }
-}
-
 pub fn read_credential(
     name: &str,
     spec: Value,
@@ -105,9 +95,9 @@ pub fn read_credential(
             "list them, as in `namespaces: [agents]`",
         );
     }
-    if spec.secret.is_some() && secret_of(&spec).is_none() {
+    if spec.secret.is_some() && spec.cluster_secret().is_none() {
         findings.add(
-            &Place::root().key("secret"),
+            &spec.local_source_place(&Place::root()),
             "a resource takes its secret only from a Secret",
             "write `{kubernetes: {name: NAME, key: KEY}}`",
         );

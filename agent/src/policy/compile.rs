@@ -68,10 +68,14 @@ impl Policy {
         let definitions: BTreeMap<_, _> = shared.chain(&spec.credentials).collect();
         let read = |(name, definition): (&String, _)| {
             let place = section("credentials").key(name);
-            (
-                name.clone(),
-                Credential::read(name, definition, &context.addresses, &place, findings).map(Arc::new),
-            )
+            let credential = Credential::read(name, definition, &context.addresses, &place, findings);
+            let narrowing = credential.iter().flat_map(|it| &it.source.mint).flat_map(|it| it.parameters());
+            // A shared credential may change under a live run, whose requests it then refuses.
+            for missing in narrowing.filter(|name| !context.live && parameters.get(name).is_none()) {
+                let problem = format!("the parameter {} is not declared", quoted(missing));
+                findings.add(&place.key("mint"), problem, "declare it under `parameters`");
+            }
+            (name.clone(), credential.map(Arc::new))
         };
         let credentials: BTreeMap<_, _> = definitions.into_iter().map(read).collect();
 

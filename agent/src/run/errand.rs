@@ -75,6 +75,10 @@ impl Errand<'_> {
         let gateway = Gateway::new(mandate, stub, RunCa::generate()?, Arc::default(), pins, tasks);
         let outcome = runtime.block_on(work(&gateway));
         gateway.close(Refusal::RunEnded);
+        let mandate = gateway.mandate();
+        if let Some(revoking) = mandate.keyring.end(mandate.courier(&audit)) {
+            runtime.block_on(revoking);
+        }
         audit.seal();
         outcome
     }

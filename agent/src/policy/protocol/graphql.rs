@@ -58,14 +58,8 @@ pub fn check(spec: &GraphqlSpec, place: &Place, findings: &mut Findings) {
 }
 
 pub fn install(spec: &GraphqlSpec, service: &Arc<Service>, gates: &mut Gates) -> Result<(), Flaw> {
-    // Express also routes what is below a path to it, and Rails the path with a format after it.
-    let (path, stem) = (spec.path(), spec.path().trim_end_matches('/'));
-    gates.govern(&format!("{stem}/**"), service, Refusal::OperationNotAllowed)?;
-    gates.govern(
-        &format!("/{}.*/**", stem.trim_start_matches('/')),
-        service,
-        Refusal::OperationNotAllowed,
-    )?;
+    let path = spec.path();
+    gates.govern_below(path, service, Refusal::OperationNotAllowed)?;
     let fields = lists(spec).into_iter().flat_map(|(of, patterns)| {
         patterns.iter().map(move |pattern| (of, pattern.clone(), Glob::new(pattern, |piece| piece.into())))
     });

@@ -135,7 +135,7 @@ impl PolicySpec {
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &UpstreamSpec> {
-        let of_credentials = self.credentials.values().map(|credential| &credential.upstream);
+        let of_credentials = self.credentials.values().flat_map(CredentialSpec::upstreams);
         of_credentials.chain(self.services.values().map(|service| &service.upstream)).flatten()
     }
 }
