@@ -45,9 +45,13 @@ impl Json {
             depth: 0,
             values: 0,
             fault: BadJson::Syntax,
+            repeats_a_key: false,
         };
         let mut source = serde_json::Deserializer::from_slice(bytes);
-        reader.deserialize(&mut source).and_then(|json| source.end().map(|()| json)).map_err(|_| reader.fault)
+        match reader.deserialize(&mut source).and_then(|json| source.end().map(|()| json)) {
+            Ok(_) if reader.repeats_a_key => Err(BadJson::RepeatedKey),
+            read => read.map_err(|_| reader.fault),
+        }
     }
 
     pub fn object() -> Self {
@@ -191,14 +195,11 @@ struct Reader<'a> {
     depth: usize,
     values: usize,
     fault: BadJson,
+    /// Reading goes on, so that this cannot hide a graver fault after it.
+    repeats_a_key: bool,
 }
 
 impl Reader<'_> {
-    fn fail<T, E: de::Error>(&mut self, fault: BadJson) -> Result<T, E> {
-        self.fault = fault;
-        Err(E::custom(fault))
-    }
-
     fn integer(&mut self, number: Value) -> Json {
         self.numbers_behind += 1;
         number.into()
@@ -211,7 +212,8 @@ impl<'de> DeserializeSeed<'de> for &mut Reader<'_> {
     fn deserialize<D: de::Deserializer<'de>>(self, source: D) -> Result<Json, D::Error> {
         (self.depth, self.values) = (self.depth + 1, self.values + 1);
         if self.depth > MAX_DEPTH || self.values > MAX_VALUES {
-            return self.fail(BadJson::TooComplex);
+            self.fault = BadJson::TooComplex;
+            return Err(de::Error::custom(self.fault));
         }
         source.deserialize_any(&mut *self).inspect(|_| self.depth -= 1)
     }
@@ -264,9 +266,7 @@ impl<'de> Visitor<'de> for &mut Reader<'_> {
         }
         let mut keys: Vec<&str> = members.iter().map(|(key, _)| key.as_str()).collect();
         keys.sort_unstable();
-        if keys.array_windows().any(|[one, next]| one == next) {
-            return self.fail(BadJson::RepeatedKey);
-        }
+        self.repeats_a_key |= keys.array_windows().any(|[one, next]| one == next);
         Ok(Json::Object(members))
     }
 }
@@ -292,6 +292,7 @@ mod tests {
             (r#""\ud800""#, BadJson::Syntax),
             ("{} {}", BadJson::Syntax),
             (&nested(MAX_DEPTH + 1), BadJson::TooComplex),
+            (&format!(r#"[{{"k":1,"k":2}},{}]"#, nested(MAX_DEPTH)), BadJson::TooComplex),
             (&format!("[{}0]", "0,".repeat(MAX_VALUES)), BadJson::TooComplex),
         ] {
             assert_eq!(Json::parse(text.as_bytes()).err(), Some(fault));

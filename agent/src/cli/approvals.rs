@@ -90,7 +90,7 @@ fn list(json: bool, config: &Config) -> Result<()> {
 /// Each field is one line, shown whole, so that the run's text can neither hide nor pass for another field.
 fn show(Approval { run, waiting }: &Approval) -> Result<()> {
     let Waiting { id, expires_at, question, .. } = waiting;
-    let Question { service, endpoint, tool, arguments, permission } = question;
+    let Question { service, endpoint, tool, headers, arguments, permission } = question;
     say(Printable(id))?;
     let fields = [
         ("run", Some(run.as_str())),
@@ -101,7 +101,8 @@ fn show(Approval { run, waiting }: &Approval) -> Result<()> {
         ("refused at", Some(expires_at)),
         (if tool.is_some() { "arguments" } else { "body" }, Some(arguments)),
     ];
-    let mut present = fields.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    let present = fields.into_iter().filter_map(|(label, value)| Some((label, value?)));
+    let mut present = present.chain(headers.iter().map(|header| ("header", header.as_str())));
     present.try_for_each(|(label, value)| say(format_args!("  {label:<10}  {}", Printable(value))))
 }
 

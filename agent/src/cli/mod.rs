@@ -133,7 +133,7 @@ struct PolicyArguments {
     /// A value for one of its parameters
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = pair)]
     values: Vec<(String, String)>,
-    /// Withhold every tool that the policy marks `write: true`
+    /// Withhold each tool with `write: true`, and each declared one that is neither a GET nor `readOnly`
     #[arg(long)]
     no_writing_tools: bool,
 }

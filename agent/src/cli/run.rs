@@ -127,7 +127,9 @@ impl Session<'_> {
             Node::start(config, claim.pins.clone(), self.notices.clone(), self.runtime.handle().clone())?;
         let workload = Workload::vet(Workload::cgroup_of(pid, &node.hierarchy)?, pid, &node.hierarchy)?;
         let home = node.home(&workspace, &self.id, Keeping::UntilExit);
-        let run = node.enrol(Enrolment::new(self.id.clone(), workload, scope), home)?;
+        let operator = node.config().local_operator().map(|operator| operator.name.clone());
+        let run =
+            node.enrol(Enrolment { operator, ..Enrolment::new(self.id.clone(), workload, scope) }, home)?;
 
         let status =
             run.standing().gateway.context("the run's time was up before it began").and_then(|gateway| {

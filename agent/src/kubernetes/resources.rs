@@ -126,7 +126,7 @@ pub fn read_policy(
         findings.add(
             &place,
             format!("an EgressPolicy may not {effect}"),
-            "name an EgressCredential, and put a CA inline under `ca`",
+            "remove that: name an EgressCredential for a secret, and put a CA inline under `ca`",
         );
     }
     spec.credentials.clear();

@@ -17,6 +17,20 @@ const NOTIFICATIONS: &[&str] = &[
     "notifications/subscriptions/acknowledged",
 ];
 
+/// Members whose values are not prose.
+const TOKENS: &[&str] = &[
+    "type",
+    "role",
+    "mimeType",
+    "data",
+    "blob",
+    "isError",
+    "resultType",
+    "requestState",
+    "ttlMs",
+    "cacheScope",
+];
+
 /// Those whose results and errors a model will read.
 pub fn is_call(method: &str) -> bool {
     ["tools/call", "resources/read", "prompts/get"].contains(&method)
@@ -64,7 +78,7 @@ impl Quarantine<'_> {
         // It is made for this run alone.
         result.get_mut("cacheScope").into_iter().for_each(|scope| *scope = "private".into());
 
-        self.clean_json(result);
+        self.clean_envelope(result);
         for key in ["content", "contents", "messages"] {
             match result.get_mut(key) {
                 Some(Json::List(blocks)) => {
@@ -75,6 +89,27 @@ impl Quarantine<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A short personal value may occur by chance in the protocol's own words, or in base64. Those stay whole.
+    fn clean_envelope(&mut self, json: &mut Json) {
+        let is_token = |value: &Json| {
+            let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"+/=._-".contains(&byte);
+            value.as_scalar().is_some_and(|text| text.bytes().all(plain))
+        };
+        match json {
+            Json::List(items) => items.iter_mut().for_each(|item| self.clean_envelope(item)),
+            Json::Object(members) => members.retain_mut(|(key, value)| {
+                match key.as_str() {
+                    "content" | "contents" | "messages" | "resource" => self.clean_envelope(value),
+                    key if TOKENS.contains(&key) && is_token(value) => {}
+                    "structuredContent" | "text" | "uri" | "name" => self.clean_json(value),
+                    _ => return self.clean_member(key, value),
+                }
+                true
+            }),
+            other => self.clean_json(other),
+        }
     }
 
     /// `within` is the list that holds it.
@@ -137,4 +172,22 @@ fn keep_protocol_meta(holder: &mut Json) {
         .get_mut("_meta")
         .into_iter()
         .for_each(|meta| meta.retain(|key| key.starts_with("io.modelcontextprotocol/")));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mcp::Personal;
+
+    #[test]
+    fn a_short_personal_value_is_masked_in_text_and_spoils_nothing_else() {
+        let personal = Personal::new(["Ed", "ma"].into_iter()).unwrap();
+        let image = json!({"type": "image", "data": "AAEDAAAA", "mimeType": "image/png"});
+        let mut result = Json::from(json!({"content": [image], "structuredContent": {"who": "Ed"}}));
+        Quarantine::new("a/b", &personal).contain_result("tools/call", &mut result, None).unwrap();
+        assert_eq!(
+            result.to_value(),
+            json!({"content": [image], "structuredContent": {"who": "[personal]"}})
+        );
+    }
 }

@@ -115,14 +115,17 @@ impl<'a> Quarantine<'a> {
                 *json = Personal::MASK.into()
             }
             Json::List(items) => items.iter_mut().for_each(|item| self.clean_json(item)),
-            Json::Object(members) => members.retain_mut(|(key, value)| {
-                let mut cleaned = key.clone();
-                self.clean(&mut cleaned);
-                self.clean_json(value);
-                cleaned == *key
-            }),
+            Json::Object(members) => members.retain_mut(|(key, value)| self.clean_member(key, value)),
             _ => {}
         }
+    }
+
+    /// Whether it may stay.
+    pub(super) fn clean_member(&mut self, key: &str, value: &mut Json) -> bool {
+        let mut cleaned = key.to_owned();
+        self.clean(&mut cleaned);
+        self.clean_json(value);
+        cleaned == key
     }
 
     /// Around text that has been cleaned.

@@ -9,12 +9,13 @@ mod tests;
 use std::sync::Arc;
 
 pub use endpoint::Endpoint;
-use http::{HeaderName, Method, header};
+use http::{HeaderName, Method};
 pub use mint::{GitHubApp, Mint, Provider};
 pub use source::{Source, Vault};
 
 use super::{
     Flaw,
+    headers::steers_the_request,
     hosts::HostPattern,
     path::{Effect, Target},
     route::Route,
@@ -104,14 +105,6 @@ impl Injection {
             }
         }
     }
-}
-
-fn steers_the_request(name: &HeaderName) -> bool {
-    use header::{
-        ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRAILER, TRANSFER_ENCODING, UPGRADE,
-    };
-    [ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRAILER, TRANSFER_ENCODING, UPGRADE]
-        .contains(name)
 }
 
 pub struct Credential {

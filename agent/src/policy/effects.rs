@@ -75,10 +75,13 @@ fn is_kept(old: Option<&CredentialSpec>, new: &CredentialSpec) -> bool {
 /// Whether `new` does nothing but switch parts of `old` off.
 pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
     let (old, new) = (written_out(old), written_out(new));
+    // A tool's redirect may go anywhere on a service that has no rules.
+    let redirects = new.tools.values().any(|tool| tool.follow_redirects);
     let is_narrower = |(name, service): (&String, &ServiceSpec)| {
         old.services.get(name).is_some_and(|before| {
             let ServiceSpec { allow, deny, git, graphql, approve, mcp, .. } = before.clone();
             is_subset(&service.allow, &allow)
+                && !(redirects && service.allow.is_empty() && !allow.is_empty())
                 && is_subset(&deny, &service.deny)
                 && is_subset(&approve, &service.approve)
                 && narrows_protocols(before, service)

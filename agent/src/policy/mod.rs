@@ -6,6 +6,7 @@
 mod compile;
 mod credential;
 pub mod effects;
+pub mod headers;
 mod hosts;
 mod parameters;
 mod path;

@@ -6,11 +6,8 @@ use http::{
     request::Parts,
 };
 
-use super::{
-    headers,
-    serve::{Binding, Client},
-};
-use crate::{address::Authority, refusal::Refusal};
+use super::serve::{Binding, Client};
+use crate::{address::Authority, policy::headers, refusal::Refusal};
 
 /// Where the request goes, and whether over TLS. The connection, the target and `Host` must all agree.
 pub fn destination(client: &Client, head: &Parts) -> Result<(Authority, bool), Refusal> {

@@ -30,6 +30,8 @@ pub struct Question {
     pub endpoint: String,
     /// Absent for a plain HTTP request.
     pub tool: Option<String>,
+    /// Of a plain HTTP request, each as `name: value`. Some APIs name the action in one.
+    pub headers: Vec<String>,
     /// The validated arguments as JSON text, so that no number is rounded, or the request's body.
     pub arguments: String,
     /// Whoever decides must hold it too.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use http::{
+    HeaderValue,
     header::{CONTENT_ENCODING, EXPECT},
     request::Parts,
 };
@@ -10,6 +11,7 @@ use http::{
 use super::{
     approvals::Question,
     gateway::{Gateway, Refused},
+    headers,
     held::Held,
     mandate::Mandate,
     upload::{Unread, Upload},
@@ -30,7 +32,8 @@ impl Question {
             .request()
             .map(|(method, target)| format!("{method} {scheme}://{}{}", permit.authority(), target.as_str()));
         let service = permit.service().name.clone();
-        Self { service, endpoint: endpoint.unwrap_or_default(), tool: None, arguments, permission: None }
+        let endpoint = endpoint.unwrap_or_default();
+        Self { service, endpoint, tool: None, headers: Vec::new(), arguments, permission: None }
     }
 }
 
@@ -71,7 +74,12 @@ pub async fn for_request(
             }
         };
         head.headers.remove(EXPECT);
-        obtain(gateway, mandate, &permit, Question::about(&permit, shown)).await
+        let mut sent = head.headers.clone();
+        headers::strip_outbound(&mut sent, permit.service());
+        let line = |(name, value): (_, &HeaderValue)| format!("{name}: {}", value.as_bytes().escape_ascii());
+        let question =
+            Question { headers: sent.iter().map(line).collect(), ..Question::about(&permit, shown) };
+        obtain(gateway, mandate, &permit, question).await
     };
     asking.await.map_err(|refusal| gateway.refuse(mandate.describe(&permit), refusal))
 }

@@ -9,47 +9,14 @@ use http::{
 };
 
 use super::exchange::Exchange;
-use crate::{credentials::is_credential_header, policy::Service, redact::NeedleSet, text::same_header};
-
-const HOP_BY_HOP: &[&str] = &[
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "http2-settings",
-    "te",
-    "transfer-encoding",
-    "upgrade",
-];
-
-/// With these a server acts on another method or path than the one that was judged.
-const OVERRIDES: &[&str] = &[
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-    "x-original-method",
-    "x-original-url",
-    "x-rewrite-url",
-];
-
-/// With these a front end may choose another site than the one that was judged.
-const REROUTING: &[&str] = &[
-    "forwarded",
-    "x-forwarded-host",
-    "x-forwarded-server",
-    "x-host",
-    "x-http-host-override",
-    "x-original-host",
-];
-
-fn is_among(name: &HeaderName, list: &[&str]) -> bool {
-    list.iter().any(|known| same_header(name.as_str(), known))
-}
-
-pub fn is_override(name: &HeaderName) -> bool {
-    is_among(name, OVERRIDES)
-}
+use crate::{
+    credentials::is_credential_header,
+    policy::{
+        Service,
+        headers::{is_hop_by_hop, is_override, is_rerouting},
+    },
+    redact::NeedleSet,
+};
 
 fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
     headers
@@ -88,7 +55,7 @@ fn drop_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     let named = tokens(headers, CONNECTION)
         .filter_map(|token| token.parse().ok())
         .filter(|name| name != CONTENT_LENGTH);
-    let matched = headers.keys().filter(|name| is_among(name, HOP_BY_HOP) || unwanted(name)).cloned();
+    let matched = headers.keys().filter(|name| is_hop_by_hop(name) || unwanted(name)).cloned();
     for name in named.chain(matched).collect::<Vec<HeaderName>>() {
         headers.remove(name);
     }
@@ -97,7 +64,7 @@ fn drop_where(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
 /// For a request's head, and its trailers too.
 pub fn strip_outbound(headers: &mut HeaderMap, service: &Service) {
     drop_where(headers, |name| {
-        is_among(name, REROUTING)
+        is_rerouting(name)
             || is_override(name)
             || !service.keep_client_credentials && is_credential_header(name)
     });

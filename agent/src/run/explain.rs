@@ -37,7 +37,8 @@ pub fn explain<'a>(
     let owned = |text: &str| Cow::Owned(text.into());
     Ok(match &verdict {
         Ok(Verdict::Permit(it)) => {
-            let allowed = Record { rule: it.rule().map(owned), ..asked };
+            let detail = scope.needs_approval(it).then(|| "only once a person approves it".into());
+            let allowed = Record { rule: it.rule().map(owned), detail, ..asked };
             judge_addresses(allowed, (it.service(), it.authority()), answered, config)?
         }
         Ok(Verdict::Pending(it)) => {

@@ -139,6 +139,7 @@ impl Judge {
         }
         let out_of_scope = matches!(record.code, Some(Refusal::HostNotAllowed | Refusal::PortNotAllowed));
         let finding = match record.event {
+            Kind::Request if record.rule.as_ref().is_some_and(|rule| rule.starts_with("tool ")) => Err(TOOL),
             Kind::Request if record.auth.is_some() => self.request(*id, record),
             Kind::Request if WHATEVER_THE_POLICY.contains(&record.code?) => Ok(Finding::Same),
             Kind::Request => self.request(*id, record),
@@ -151,7 +152,7 @@ impl Judge {
             Kind::Connection if out_of_scope => authority_of(record).map(|authority| {
                 was(record).becomes(self.scope.transport(&authority).map_or_else(Into::into, |_| ALLOWED))
             }),
-            Kind::Tool => Err("a tool's call is not replayed"),
+            Kind::Tool => Err(TOOL),
             _ => return None,
         };
         Some(finding.unwrap_or_else(|because| Finding::Unjudged { because }))
@@ -213,6 +214,7 @@ impl Judge {
     }
 }
 
+const TOOL: Unknown = "a tool's call is not replayed";
 const FLOOD: Unknown = "it was counted in a flood, without its host";
 
 fn authority_of(record: &Record) -> Result<Authority, Unknown> {

@@ -7,20 +7,13 @@ use serde_json::Value;
 use crate::{
     document::{Findings, Place},
     json::Json,
-    policy::{query_name_is, spec::RequestSpec},
+    policy::{headers::steers_the_request, query_name_is, spec::RequestSpec},
     template::{Body, Position, Reference, RequestTemplate, Template},
-    text::{quoted, same_header},
+    text::quoted,
 };
 
 const METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
 const MAX_FIELDS: usize = 64;
-/// With these a value could choose the host, the method or the framing.
-#[rustfmt::skip]
-const OWN_HEADERS: &[&str] = &[
-    "host", "forwarded", "x-forwarded-host", "x-host", "x-http-method-override", "x-http-method", "x-method-override",
-    "x-original-url", "x-rewrite-url", "connection", "keep-alive", "upgrade", "te", "trailer", "transfer-encoding",
-    "content-length", "accept-encoding", "expect",
-];
 const SYNTAX: &str = "write `{argument}`, `${parameter}` or `${secret.credential}`, each declared";
 
 /// YAML reads a bare `{name}` as a mapping.
@@ -100,9 +93,7 @@ pub(super) fn read(
     let query: Vec<Option<_>> = pairs.map(pair).collect();
 
     let header = |(name, value): (&String, &Value)| {
-        let usable = HeaderName::try_from(name)
-            .ok()
-            .filter(|it| !OWN_HEADERS.iter().any(|own| same_header(own, it.as_str())));
+        let usable = HeaderName::try_from(name).ok().filter(|it| !steers_the_request(it));
         let usable =
             usable.ok_or_else(|| (format!("a tool cannot set a header {}", quoted(name)), "remove it"));
         findings.check(

@@ -57,6 +57,7 @@ fn a_tool_that_could_go_wrong_at_a_call_is_a_mistake_before_any_run() {
         (json!({"service": "strict", "request": {"path": "/${secret.plain}"}}), "inTools"),
         (json!({"service": "wild"}), "wildcard"),
         (json!({"request": {"path": "/", "headers": {"Host": "b.test"}}}), "cannot set"),
+        (json!({"request": {"path": "/", "headers": {"X_Original_Method": "PUT"}}}), "cannot set"),
         (
             json!({"request": {"path": "/{id}"}, "arguments": {"properties": {"id": {}}}}),
             "not a required argument",
@@ -112,5 +113,27 @@ fn only_an_admin_changes_a_tool_that_is_automatic_or_sends_a_secret_and_anyone_s
         let judged =
             (effects::admin_effect(&before, &after, true).is_some(), effects::only_narrows(&before, &after));
         assert_eq!(judged, who, "{} to {}", old["tools"], new["tools"]);
+    }
+}
+
+#[test]
+fn a_secret_needs_an_admin_however_its_placeholder_is_spelt() {
+    let spec = |path: &str| serde_json::from_value(policy(json!({"request": {"path": path}}))).unwrap();
+    for path in ["/?k=${secret.key}", "/?k=%24%7Bsecret.key%7D", "/?k=${s%65cret.key}"] {
+        assert!(effects::admin_effect(&spec("/"), &spec(path), true).is_some(), "{path}");
+    }
+}
+
+#[test]
+fn dropping_the_last_rule_is_no_narrowing_where_it_would_free_a_redirect() {
+    for follows in [false, true] {
+        let (mut old, new) =
+            (policy(json!({"followRedirects": follows})), policy(json!({"followRedirects": follows})));
+        old["services"]["api"]["allow"] = json!(["GET /a"]);
+        let [old, new] = [old, new].map(|mut it| {
+            it["services"].as_object_mut().unwrap().remove("strict");
+            serde_json::from_value(it).unwrap()
+        });
+        assert_eq!(effects::only_narrows(&old, &new), !follows);
     }
 }

@@ -10,7 +10,7 @@ use super::call::{Answer, Call, Stopped};
 use crate::{
     credentials::MASK,
     json::{BadJson, Json},
-    mcp::MAX_RESULT_BYTES,
+    mcp::{MAX_RESULT_BYTES, Rejection},
     policy::{Permit, Tool},
     proxy::{approvals::Question, exchange::Exchange, gateway::Gateway, mandate::Mandate},
     refusal::Refusal,
@@ -81,7 +81,9 @@ pub(super) async fn call(
             Caller::Model => call.await_approval(permit, question).await?,
             Caller::Operator { approves: true } => permit,
             Caller::Operator { approves: false } | Caller::Prefetch => {
-                return Err(call.stop(Refusal::ApprovalTimeout));
+                return Err(
+                    call.stop(Rejection::because(Refusal::ApprovalTimeout, "a trial needs --approve"))
+                );
             }
         };
     }

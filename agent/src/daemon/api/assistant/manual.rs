@@ -15,13 +15,20 @@ const PAGES: &[(&str, &str)] = pages![
     "clients",
     "configuration",
     "containers",
+    "credentials",
     "daemon",
+    "git",
+    "graphql",
+    "kubernetes",
+    "mcp",
     "monitoring",
     "policy",
+    "presets",
     "protocols",
     "redaction",
     "refusals",
-    "run"
+    "run",
+    "tools"
 ];
 
 pub fn definition() -> Value {
