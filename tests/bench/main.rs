@@ -1,13 +1,22 @@
 //! `cargo xtask bench [PART]...` prints Markdown tables. `docs/benchmarks.md` gives the method.
 
 mod daemon;
+mod flood;
+mod load;
+mod mcp;
 mod proxy;
 mod redaction;
+mod rules;
+mod scale;
 mod streams;
 
-const PARTS: [(&str, fn()); 4] = [
+const PARTS: [(&str, fn()); 8] = [
     ("proxy", proxy::run),
     ("daemon", daemon::run),
+    ("scale", scale::run),
+    ("rules", rules::run),
+    ("flood", flood::run),
+    ("mcp", mcp::run),
     ("redaction", redaction::run),
     ("streams", streams::run),
 ];

@@ -63,7 +63,7 @@ fn a_2_gib_download_passes_in_under_64_mib() {
         "2147483648"
     );
     assert_eq!(run.ask("curl -sS https://api.test/bytes/100000000 | (sleep 2; wc -c)"), "100000000");
-    let peak = run.kibibytes("VmHWM");
+    let peak = run.peak_data_kibibytes();
     assert!(peak < 64 << 10, "{peak} KiB");
 }
 

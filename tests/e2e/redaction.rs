@@ -123,7 +123,7 @@ fn what_comes_compressed_is_passed_on_decoded_or_withheld() {
     let (mislabelled, bomb) = (client.get_cleartext("/6"), client.get_cleartext("/7"));
     assert_eq!((&mislabelled["body"], &mislabelled["complete"]), (&json!(""), &json!(false)));
     assert_eq!((bomb["body"].as_str().unwrap().len(), &bomb["complete"]), (1 << 20, &json!(false)));
-    assert!(client.0.kibibytes("VmHWM") < 64 << 10);
+    assert!(client.0.peak_data_kibibytes() < 64 << 10);
 }
 
 #[test]

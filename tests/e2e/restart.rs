@@ -3,12 +3,11 @@
 use std::{collections::HashSet, fs};
 
 use nix::sys::signal::Signal;
-use postern_testkit::{Running, World, eventually, finish};
+use postern_testkit::{Neighbour, Running, World, eventually, finish};
 use serde_json::{Value, json};
 
 use crate::{
     runs::{await_cut, start_drip},
-    ways_out::Neighbour,
     world,
 };
 

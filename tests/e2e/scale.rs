@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use postern_testkit::{Container, eventually};
+use postern_testkit::{Container, FLOODS, eventually};
 use serde_json::{Value, json};
 
 use crate::{runs::creation, world};
@@ -78,4 +78,24 @@ fn a_thousand_runs_leave_no_descriptor_pin_or_map_entry() {
         Some(held()).filter(|now| now.0 <= before.0 && (&now.1, now.2) == (&before.1, 0.0))
     });
     assert_eq!(world.sh("grep -l '\"event\":\"seal\"' ../state/runs/run-*/audit.jsonl | wc -l"), "1001");
+}
+
+#[test]
+fn a_quiet_run_is_served_whatever_its_neighbour_floods() {
+    let world = world();
+    let origin = world.origin();
+    world.usual_policy("");
+    world.configure("audit: {maxBytes: 4MiB}");
+    let (_daemon, mut quiet) = (world.daemon(), world.container());
+    world.attach(&mut quiet, "quiet");
+    for (index, flood) in FLOODS.iter().enumerate() {
+        let id = format!("loud-{index}");
+        let _loud = flood.start(&world, &id);
+        let answers = quiet.ask("for _ in {1..10}; do curl -s https://api.test/private; done");
+        assert_eq!(answers, ["welcome"; 10].join("\n"), "{}", flood.title);
+        let log = fs::metadata(world.path(&format!("state/runs/{id}/audit.jsonl"))).unwrap();
+        // The outcomes of the requests in flight may pass the limit.
+        assert!(log.len() < 5 << 20, "{}: {} bytes", flood.title, log.len());
+        origin.take();
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use postern_testkit::{Running, World, eventually};
+use postern_testkit::{Neighbour, Running, eventually};
 use serde_json::json;
 
 use crate::world;
@@ -31,51 +31,6 @@ const ONLY_IN_A_CONTAINER: &[(&str, &str)] = &[
     ("earlier udp", "EPERM"),
     ("earlier icmp", "EPERM"),
 ];
-
-pub struct Neighbour<'a> {
-    world: &'a World,
-    watcher: Running,
-    inside: String,
-}
-
-impl<'a> Neighbour<'a> {
-    pub fn of(pid: i32, world: &'a World) -> Self {
-        let inside = format!("nsenter -t {pid} -n");
-        world.sh(&format!(
-            "ip link add outside address 2:0:0:0:0:1 type veth peer name inside address 2:0:0:0:0:2 netns {pid}
-             end() {{
-                $1 ip address add 10.9.0.$3/24 dev $2; $1 ip address add fd09::$3/64 dev $2 nodad; $1 ip link set $2 up
-                for far in 10.9.0.$4 fd09::$4; do $1 ip neighbour add $far lladdr 2:0:0:0:0:$4 dev $2; done
-             }}
-             end env outside 1 2; end '{inside}' inside 2 1
-             {inside} sh -c 'echo 0 65535 > /proc/sys/net/ipv4/ping_group_range'
-             until ip link show outside | grep -q 'state UP' && {inside} ip link show inside | grep -q 'state UP'; do sleep .1; done"
-        ));
-        let mut watcher =
-            Running::start(world.command("python3").args(["-uc", include_str!("neighbour.py")]));
-        assert_eq!(watcher.line(), "ready");
-        Self { world, watcher, inside }
-    }
-
-    /// What the way gave the run, and whether any packet came of it.
-    fn watch(&mut self, run: &mut Running, way: &str) -> (String, bool) {
-        run.write(&format!("{way}\n"));
-        (run.line(), self.packets() > 0)
-    }
-
-    /// Since it was last asked.
-    pub fn packets(&mut self) -> u64 {
-        // From the same namespace, and outside the cgroup.
-        self.world.sh(&format!("{} bash -c 'echo marker > /dev/udp/10.9.0.1/7000'", self.inside));
-        self.watcher.line().parse().unwrap()
-    }
-
-    /// Sends the run a datagram, and has it look for one.
-    fn reaches(&mut self, run: &mut Running) -> String {
-        self.world.sh("bash -c 'echo in > /dev/udp/10.9.0.2/7000'");
-        self.watch(run, "receive").0
-    }
-}
 
 #[test]
 fn each_way_reaches_the_neighbour_without_the_lock_and_none_with_it() {

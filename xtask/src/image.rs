@@ -14,7 +14,8 @@ use crate::{USAGE, tools};
 const ARCHIVE: &str = "target/image/postern.tar";
 const PASSWD: &str = "root:x:0:0:root:/:/sbin/nologin\nnobody:x:65534:65534:nobody:/:/sbin/nologin\n";
 const GROUP: &str = "root:x:0:\nnobody:x:65534:\n";
-const TAR: &[&str] =
+pub const RELEASE: &[&str] = &["build", "--locked", "--release", "--bin", "postern"];
+pub const TAR: &[&str] =
     &["--create", "--format=gnu", "--sort=name", "--mtime=@0", "--owner=0", "--group=0", "--numeric-owner"];
 
 pub fn task(sh: &Shell, options: &[&str]) -> Result<()> {
@@ -28,8 +29,7 @@ pub fn task(sh: &Shell, options: &[&str]) -> Result<()> {
     }
     let version = tag.rsplit_once(':').filter(|(name, version)| !name.is_empty() && !version.contains('/'));
     ensure!(version.is_some_and(|(_, version)| !version.is_empty()), "--tag takes NAME:VERSION, not `{tag}`");
-    let build = ["build", "--locked", "--release", "--bin", "postern"];
-    postern(sh, &binary_or_build(sh, binary, &build)?)?.write(tag, Format::Oci, Path::new(ARCHIVE))?;
+    postern(sh, &binary_or_build(sh, binary, RELEASE)?)?.write(tag, Format::Oci, Path::new(ARCHIVE))?;
     println!("{ARCHIVE} holds {tag}");
     Ok(())
 }

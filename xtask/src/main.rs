@@ -2,6 +2,7 @@
 
 mod clients;
 mod cluster;
+mod dist;
 mod ebpf;
 mod image;
 mod tools;
@@ -18,7 +19,10 @@ usage: cargo xtask TASK
   test [FILTER]     install what is missing and run every test, on this kernel
   lint              rustfmt and clippy, on all code
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
-  bench [PART]...   measure: proxy, daemon, redaction, streams
+  bench [PART]...   measure: proxy, daemon, scale, rules, flood, mcp, redaction, streams
+  soak [MINUTES]    mixed traffic under faults, for 20 minutes
+  dist [--binary PATH]
+                    write the release archive to target/dist
   image [--binary PATH] [--tag NAME]
                     write the OCI image to target/image/postern.tar, with no engine
   cluster up [--binary PATH]
@@ -46,9 +50,13 @@ fn main() -> Result<()> {
             cargo_as_root(&sh, &["test", "--no-fail-fast"], filter)
         }
         ["bench", parts @ ..] => {
-            tools::debian(&sh, tools::FOR_BENCH)?;
+            tools::for_bench(&sh)?;
             cargo_as_root(&sh, &["bench", "--bench", "bench"], parts)
         }
+        ["soak"] => soak(&sh, "20"),
+        ["soak", minutes] => soak(&sh, minutes),
+        ["dist"] => dist::task(&sh, None),
+        ["dist", "--binary", path] => dist::task(&sh, Some(path)),
         ["lint"] => {
             cmd!(sh, "cargo fmt --all --check").run()?;
             cmd!(sh, "cargo clippy --locked --all-targets --features cluster-tests -- -D warnings").run()?;
@@ -60,6 +68,11 @@ fn main() -> Result<()> {
         ["cluster", task @ ..] => cluster::task(&sh, task),
         _ => bail!("{USAGE}"),
     }
+}
+
+fn soak(sh: &Shell, minutes: &str) -> Result<()> {
+    tools::debian(sh, tools::FOR_LOAD)?;
+    cargo_as_root(sh, &["test", "--release", "--test", "soak"], &["--minutes", minutes])
 }
 
 /// Builds as the caller, and runs what was built as root.

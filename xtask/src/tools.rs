@@ -6,17 +6,29 @@ use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
 pub const FOR_DEMO: &[&str] = &["curl", "ca-certificates"];
-pub const FOR_BENCH: &[&str] =
-    &["nginx-light", "haproxy", "nghttp2-client", "ca-certificates", "curl", "iproute2", "python3"];
-const FOR_TESTS: &[&str] = &["git", "iproute2", "openssl", "prometheus", "python3", "runc", "util-linux"];
+pub const FOR_LOAD: &[&str] =
+    &["ca-certificates", "curl", "iproute2", "nghttp2-client", "python3", "util-linux"];
+const FOR_TESTS: &[&str] = &["git", "openssl", "prometheus", "runc"];
+const PEERS: &[&str] = &["haproxy", "nginx-light", "python3-venv", "squid-openssl"];
+const MITMPROXY: &str = "mitmproxy==11.0.2";
 
 pub fn is_root() -> Result<bool> {
     Ok(fs::metadata("/proc/self")?.uid() == 0)
 }
 
 pub fn for_tests(sh: &Shell) -> Result<()> {
-    debian(sh, &[FOR_DEMO, FOR_TESTS].concat())?;
+    debian(sh, &[FOR_LOAD, FOR_TESTS].concat())?;
     crate::clients::install(sh)
+}
+
+pub fn for_bench(sh: &Shell) -> Result<()> {
+    debian(sh, &[FOR_LOAD, PEERS].concat())?;
+    let prefix = sh.current_dir().join("target/tools/mitmproxy");
+    if !prefix.join("bin/mitmdump").exists() {
+        cmd!(sh, "/usr/bin/python3 -m venv {prefix}").run()?;
+        cmd!(sh, "{prefix}/bin/pip install -q {MITMPROXY}").run()?;
+    }
+    Ok(())
 }
 
 pub fn debian(sh: &Shell, packages: &[&str]) -> Result<()> {

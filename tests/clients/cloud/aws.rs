@@ -66,7 +66,7 @@ fn a_client_need_not_sign_and_a_wrong_clock_costs_one_request() {
         ask https://api.test/bucket/
         echo -n kept | ask -T - 'https://api.test/bucket/a+b(1)'
         ask 'https://api.test/bucket/a%2Bb%281%29'
-        head -c 34000000 /dev/zero | curl -s -X POST -T - https://other.test/2015-03-31/functions/f/invocations"#,
+        curl -s -X POST -T - https://other.test/2015-03-31/functions/f/invocations < <(head -c 34000000 /dev/zero)"#,
     );
     assert!(said.starts_with("RequestTimeTooSkewed 403\n 200\nkept 200\n"), "{said}");
     assert!(said.contains("request_too_large"), "{said}");

@@ -88,3 +88,13 @@ fn a_log_that_cannot_be_read_is_an_error_and_not_a_verdict() {
             .complains(words);
     }
 }
+
+#[test]
+fn a_declared_tools_request_is_not_taken_for_one_that_the_rules_now_refuse() {
+    let world = world();
+    world.origin();
+    world.policy("services: {api: {host: api.test, UPSTREAM}}\ntools: {t: {service: api, request: {path: /}, prefetch: true}}");
+    assert!(world.run("curl -s http://postern.internal/context").ok().contains("\nok"));
+    let mut replay = world.postern(&["explain", "--policy", "../policy.yaml", "--replay"]);
+    assert!(finish(replay.arg(world.path("state/runs/r1/audit.jsonl"))).ok().contains("is not replayed"));
+}

@@ -45,12 +45,17 @@ fn an_approval_covers_one_call_once_under_a_plain_run() {
     assert!(shell.line().contains("approval_denied"));
     assert!(server.take().is_empty());
 
-    shell.write(&format!("{}; echo\n", curl("https://api.test/orders?n=1", r#"{"sum":5}"#)));
+    shell.write(&format!(
+        "{}; echo\n",
+        curl("https://api.test/orders?n=1 -H X-Target:Drop -H Cookie:a", r#"{"sum":5}"#)
+    ));
     let order = waiting(&world);
     assert_eq!(
         [&order["endpoint"], &order["arguments"]],
         ["POST https://api.test:443/orders?n=1", r#"{"sum":5}"#]
     );
+    let headers = order["headers"].to_string();
+    assert!(headers.contains("x-target: Drop") && !headers.contains("cookie"), "{headers}");
     decide(&world, "approve", &order).ok();
     shell.line();
     assert_eq!(server.take()[0].body(), r#"{"sum":5}"#);
@@ -77,13 +82,13 @@ fn only_an_operator_of_the_workspace_decides_and_never_from_inside_a_run() {
     assert_eq!((listed("rival"), listed("auditor").0), ((200, json!([])), 403));
     assert_eq!([approve("rival", &reason), approve("auditor", &reason)], [404, 403]);
     let blank = json!({"reason": " "});
-    assert_eq!(approve("admin", &blank), 422);
+    assert_eq!(approve("admin", &blank), 400);
 
     let from_inside = container.ask(&format!(
         "curl -s --unix-socket ../control.sock -H 'Authorization: Bearer admin' http://postern{route} \
          -d '{reason}' -o /dev/null -w '%{{http_code}}'"
     ));
-    assert_eq!((from_inside.as_str(), server.take().len()), ("403", 0));
+    assert_eq!((from_inside.as_str(), server.take().len()), ("401", 0));
     assert_eq!([approve("admin", &reason), approve("admin", &reason)], [200, 404]);
     assert_eq!((container.ask("wait; cat status").as_str(), server.take().len()), ("202", 1));
 }

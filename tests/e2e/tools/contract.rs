@@ -172,5 +172,5 @@ fn spare_arguments_parameters_secrets_and_forwarding() {
             "{answer}"
         );
     }
-    world.log().find(serde_json::json!({"event": "request", "rule": "tool signed", "path": "/bot********", "auth": "bearer"}));
+    world.log().find(serde_json::json!({"event": "request", "rule": "tool signed", "path": format!("/bot{}", "%2A".repeat(8)), "auth": "bearer"}));
 }

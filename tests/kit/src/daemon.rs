@@ -64,8 +64,13 @@ impl World {
     /// Once it is ready.
     #[track_caller]
     pub fn daemon(&self) -> Daemon {
+        self.daemon_with(&[])
+    }
+
+    #[track_caller]
+    pub fn daemon_with(&self, variables: &[(&str, &str)]) -> Daemon {
         let mut daemon = Daemon {
-            process: Running::start(&mut self.postern(&["daemon"])),
+            process: Running::start(self.postern(&["daemon"]).envs(variables.iter().copied())),
             socket: self.path("control.sock"),
         };
         eventually("the daemon is ready", || {

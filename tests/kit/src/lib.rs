@@ -2,6 +2,8 @@
 
 mod daemon;
 mod dns;
+mod flood;
+mod neighbour;
 mod origin;
 mod pki;
 mod process;
@@ -9,6 +11,8 @@ mod world;
 
 pub use daemon::{Cgroup, Container, Daemon};
 pub use dns::DnsServer;
+pub use flood::{FLOODS, Flood};
+pub use neighbour::Neighbour;
 pub use origin::{Body, Origin, Protocols, Seen, full, streamed};
 pub use process::{Finished, Running, eventually, finish};
 pub use world::{KEY, Log, World};

@@ -83,6 +83,11 @@ impl Origin {
 }
 
 impl World {
+    /// Resets every connection that is open to ports 443 and 8443.
+    pub fn reset_origins(&self) {
+        self.sh("ss -HKtn state established '( sport = :443 or sport = :8443 )'");
+    }
+
     /// On port 443, over HTTP/1.1, with the routes of [`usual`].
     pub fn origin(&self) -> Origin {
         self.origin_on(443, Protocols::Http1)

@@ -160,6 +160,11 @@ impl Running {
         Finished { status: status.code().unwrap_or_else(|| -status.signal().unwrap()), stdout, stderr }
     }
 
+    /// Less its code, of which a debug build has several times as much.
+    pub fn peak_data_kibibytes(&self) -> u64 {
+        self.kibibytes("VmHWM") - self.kibibytes("RssFile")
+    }
+
     /// A field of `/proc/PID/status` that is in KiB, such as `VmHWM`.
     pub fn kibibytes(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();

@@ -1,11 +1,11 @@
 """Listens on the far end of the run's veth. At each marker, says how many packets came since the last."""
-import socket
+import itertools, socket
 
 listeners = []
 for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
-    for port in 7000, 53:
+    for address in itertools.product(["::ffff:10.9.0.1", "fd09::1"], [7000, 53]):
         listener = socket.socket(socket.AF_INET6, kind)
-        listener.bind(("::", port))
+        listener.bind(address)
         if kind == socket.SOCK_STREAM:
             listener.listen(100)
         listeners.append(listener)

@@ -1,0 +1,38 @@
+//! What a quiet run feels while its neighbour floods.
+
+use std::{fs, time::Instant};
+
+use postern_testkit::FLOODS;
+
+use crate::{load::Load, world};
+
+pub fn run() {
+    let world = world();
+    let origin = world.origin();
+    world.usual_policy("");
+    println!(
+        "| The neighbour | Median (ms) | p99 (ms) | Daemon's peak memory (MiB) | Neighbour's log (KiB/s) |"
+    );
+    println!("|---|--:|--:|--:|--:|");
+    for (index, flood) in [None].into_iter().chain(FLOODS.iter().map(Some)).enumerate() {
+        let (daemon, mut quiet, id) = (world.daemon(), world.container(), format!("loud-{index}"));
+        world.attach(&mut quiet, &format!("quiet-{index}"));
+        let _loud = flood.map(|flood| flood.start(&world, &id));
+        let log = world.path(&format!("state/runs/{id}/audit.jsonl"));
+        let logged = || fs::metadata(&log).map_or(0, |it| it.len());
+
+        let (began, before) = (Instant::now(), logged());
+        let load =
+            Load { arguments: "--h1 --rps 200 https://api.test/private", requests: 2000, body_bytes: 8 };
+        let timing = load.apply(&world, |command| quiet.ask(command));
+        println!(
+            "| {} | {:.2} | {:.2} | {} | {:.0} |",
+            flood.map_or("Idle", |it| it.title),
+            timing.median / 1e3,
+            timing.p99 / 1e3,
+            daemon.process.kibibytes("VmHWM") / 1024,
+            (logged() - before) as f64 / 1024.0 / began.elapsed().as_secs_f64()
+        );
+        origin.take();
+    }
+}

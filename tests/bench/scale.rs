@@ -1,0 +1,61 @@
+//! The memory of a full node: many runs, each with streams that wait.
+
+use http::Response;
+use postern_testkit::{Container, Protocols, eventually, streamed};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::world;
+
+const RUNS: u64 = 1000;
+const STREAMS_EACH: u64 = 10;
+
+pub fn run() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    println!("| Client and origin | Runs | Idle streams | Descriptors | Resident memory (MiB) |");
+    println!("|---|--:|--:|--:|--:|");
+    for protocols in [Protocols::Http1, Protocols::Http2] {
+        std::thread::spawn(move || fill(protocols, maximum.unwrap_or(u64::MAX))).join().unwrap();
+    }
+}
+
+fn fill(protocols: Protocols, descriptor_limit: u64) {
+    let world = world();
+    world.serve(443, protocols, async |_| {
+        Response::new(streamed(async |mut sender| {
+            sender.send_data("data: waiting\n\n".into()).await.unwrap();
+            std::future::pending::<()>().await;
+        }))
+    });
+    world.usual_policy("");
+    let daemon = world.daemon();
+    let enrol = |number| {
+        let mut container = world.container();
+        world.attach(&mut container, &format!("run-{number}"));
+        container
+    };
+    let mut containers: Vec<Container> = (0..RUNS).map(enrol).collect();
+
+    // A stream of HTTP/1.1 has two connections to itself.
+    let room = descriptor_limit - daemon.metric("process_open_fds") as u64 - 100;
+    let (title, streams) = match protocols {
+        Protocols::Http2 => ("HTTP/2", RUNS * STREAMS_EACH),
+        _ => ("HTTP/1.1", (RUNS * STREAMS_EACH).min(room / 2)),
+    };
+    let flags = if protocols == Protocols::Http2 { "-c 1 -m" } else { "--h1 -c" };
+    let mut open = 0;
+    for (number, container) in (0..RUNS).zip(&mut containers) {
+        let share = streams / RUNS + u64::from(number < streams % RUNS);
+        container.write(&format!("exec h2load {flags} {share} -n {share} https://api.test/ >/dev/null\n"));
+        open += share;
+        if number % 50 == 49 {
+            eventually("the streams open", || {
+                (daemon.metric("postern_streams") == open as f64).then_some(())
+            });
+        }
+    }
+    std::thread::sleep(std::time::Duration::from_secs(10));
+    assert_eq!(daemon.metric("postern_streams"), streams as f64);
+    let (descriptors, memory) = (daemon.metric("process_open_fds"), daemon.process.kibibytes("VmRSS") / 1024);
+    println!("| {title} | {RUNS} | {streams} | {descriptors} of {descriptor_limit} | {memory} |");
+}
