@@ -1,6 +1,10 @@
 //! Postern: one guarded way out for an AI agent's traffic. `docs/architecture.md` is the map.
 //!
+//! This library is the inside of the `postern` program, open to its tests and benchmarks. It is no interface,
+//! and any of it may change in any release.
+//!
 //! The modules are listed from the top down, and each imports only from those after it.
+#![doc(hidden)]
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 // Ways in.

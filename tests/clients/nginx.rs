@@ -62,6 +62,7 @@ impl<'a> Nginx<'a> {
     }
 
     /// It has one thread, so by the time that it answers this, it has logged all that it answered before.
+    #[expect(clippy::disallowed_methods, reason = "a test's own server")]
     fn catch_up(&mut self) {
         eventually("nginx answers", || {
             assert!(!self.process.has_ended(), "nginx ended");

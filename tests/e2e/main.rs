@@ -21,6 +21,7 @@ mod runs;
 mod sandbox;
 mod scale;
 mod secrets;
+mod threat_model;
 mod tools;
 mod tunnels;
 mod ways_out;

@@ -120,6 +120,7 @@ except ConnectionResetError: print('reset')";
 }
 
 #[test]
+#[expect(clippy::disallowed_methods, reason = "a test's own server")]
 fn a_corporate_proxy_is_given_the_checked_address_unless_it_is_trusted_to_resolve() {
     let world = world();
     let origin = world.origin();

@@ -4,6 +4,7 @@ mod clients;
 mod cluster;
 mod dist;
 mod ebpf;
+mod fuzz;
 mod image;
 mod tools;
 
@@ -21,6 +22,8 @@ usage: cargo xtask TASK
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change
   bench [PART]...   measure: proxy, daemon, scale, rules, flood, mcp, redaction, streams
   soak [MINUTES]    mixed traffic under faults, for 20 minutes
+  fuzz [SECONDS [PARSER]...]
+                    fuzz each parser, for 60 seconds
   dist [--binary PATH]
                     write the release archive to target/dist
   image [--binary PATH] [--tag NAME]
@@ -55,11 +58,14 @@ fn main() -> Result<()> {
         }
         ["soak"] => soak(&sh, "20"),
         ["soak", minutes] => soak(&sh, minutes),
+        ["fuzz"] => fuzz::task(&sh, "60", &[]),
+        ["fuzz", seconds, parsers @ ..] => fuzz::task(&sh, seconds, parsers),
         ["dist"] => dist::task(&sh, None),
         ["dist", "--binary", path] => dist::task(&sh, Some(path)),
         ["lint"] => {
             cmd!(sh, "cargo fmt --all --check").run()?;
-            cmd!(sh, "cargo clippy --locked --all-targets --features cluster-tests -- -D warnings").run()?;
+            let features = "--features=cluster-tests,libfuzzer";
+            cmd!(sh, "cargo clippy --locked --all-targets {features} -- -D warnings").run()?;
             ebpf::lint(&sh)
         }
         ["ebpf"] => ebpf::write(&sh),

@@ -46,6 +46,7 @@ pub fn pass_gate() -> Result<()> {
 }
 
 /// The run's CA and then the node's extra roots, or nothing yet.
+#[expect(clippy::disallowed_methods, reason = "this runs inside the pod, behind the lock")]
 fn ask() -> io::Result<String> {
     let (stream, mut pem) = (TcpStream::connect(GATE_ADDRESS)?, String::new());
     stream.set_read_timeout(Some(Duration::from_secs(5)))?;

@@ -57,7 +57,7 @@ pub struct Message {
 pub struct Rejection {
     pub refusal: Refusal,
     /// What the caller can mend. Never a transport's or an origin's own words.
-    pub detail: Option<String>,
+    detail: Option<String>,
     code: Option<i32>,
 }
 
@@ -75,8 +75,18 @@ impl fmt::Display for Rejection {
 }
 
 impl Rejection {
-    pub fn because(refusal: Refusal, detail: impl ToString) -> Self {
-        Self { detail: Some(detail.to_string()), ..refusal.into() }
+    /// Only words that are in the source, so that no library's error can reach a run.
+    pub fn because(refusal: Refusal, detail: &'static str) -> Self {
+        Self { detail: Some(detail.into()), ..refusal.into() }
+    }
+
+    /// For what is wrong with the caller's own arguments, which is known before anything is sent.
+    pub fn unfit(why: String) -> Self {
+        Self { detail: Some(why), ..Refusal::InvalidArguments.into() }
+    }
+
+    pub fn detail(&self) -> &str {
+        self.detail.as_deref().unwrap_or_default()
     }
 
     /// A policy's refusal of a request is an answer to it, as a 400 would make a client change revision.
@@ -113,7 +123,10 @@ pub fn alike(one: &str, other: &str) -> bool {
 impl Message {
     /// The error comes with the id to answer, where one could be read.
     pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Self, (Json, Rejection)> {
-        let unreadable = |why: &dyn ToString| Rejection::because(Refusal::UnreadableRequest, why.to_string());
+        let unreadable = |why: &dyn ToString| Rejection {
+            detail: Some(why.to_string()),
+            ..Refusal::UnreadableRequest.into()
+        };
         let mut whole = Json::parse(body).map_err(|fault| {
             (
                 Json::Null,

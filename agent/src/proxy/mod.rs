@@ -35,5 +35,6 @@ mod wire;
 pub use accept::{GATE_ADDRESS, PROXY_ADDRESS, listen};
 pub use approvals::{Approvals, Question, Ruling, Waiting};
 pub use ca::RunCa;
+pub use framing::Watcher;
 pub use gateway::Gateway;
 pub use mandate::Mandate;

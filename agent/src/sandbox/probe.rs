@@ -84,6 +84,7 @@ fn look_up(name: &str) -> io::Result<Option<IpAddr>> {
         .filter(|_| answer.metadata.response_code == ResponseCode::NoError))
 }
 
+#[expect(clippy::disallowed_methods, reason = "this runs inside the canary, behind the lock")]
 fn expect_refusal(address: IpAddr, code: &str) -> io::Result<()> {
     let target = SocketAddr::new(address, 80);
     let mut stream = TcpStream::connect_timeout(&target, PATIENCE)?;

@@ -47,6 +47,7 @@ impl Daemon {
     }
 
     /// `/metrics`, `/healthz` or `/readyz`.
+    #[expect(clippy::disallowed_methods, reason = "a test's own server")]
     pub fn monitor(&self, path: &str) -> Option<(u16, String)> {
         exchange(TcpStream::connect("127.0.0.1:9477").ok()?, &format!("GET {path} HTTP/1.0\r\n\r\n"))
     }

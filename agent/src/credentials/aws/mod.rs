@@ -66,7 +66,7 @@ struct Document {
 }
 
 impl Signer {
-    pub(super) fn new(settings: Arc<SigV4>, secret: &Secret) -> Result<Self, BadSecret> {
+    pub fn new(settings: Arc<SigV4>, secret: &Secret) -> Result<Self, BadSecret> {
         let Document { access_key_id, secret_access_key, session_token } =
             secret.json()?.unwrap_or_else(|| Document {
                 access_key_id: None,

@@ -372,7 +372,6 @@ impl Tool {
             Json::Object(members) if !members.iter().any(poses) => self.arguments.check(arguments),
             _ => Err("they are not an object, or one is named like a parameter".into()),
         };
-        fits.and_then(|()| build(&self.template, arguments, &given))
-            .map_err(|why| Rejection::because(Refusal::InvalidArguments, why))
+        fits.and_then(|()| build(&self.template, arguments, &given)).map_err(Rejection::unfit)
     }
 }

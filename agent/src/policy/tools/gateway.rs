@@ -219,7 +219,7 @@ impl McpTool {
         definition: &Definition,
         parameters: &Parameters,
     ) -> Result<(), Rejection> {
-        let invalid = |why: String| Rejection::because(Refusal::InvalidArguments, why);
+        let invalid = Rejection::unfit;
         if !arguments.is_object() {
             return Err(invalid("they are not an object".into()));
         }

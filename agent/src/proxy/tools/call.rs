@@ -125,7 +125,7 @@ impl Call {
     /// The caller is told the detail.
     pub fn stop(&self, why: impl Into<Rejection>) -> Stopped {
         let why = why.into();
-        let Stopped(_, record) = self.withhold(why.refusal, why.detail.as_deref().unwrap_or_default());
+        let Stopped(_, record) = self.withhold(why.refusal, why.detail());
         Stopped(why, record)
     }
 

@@ -17,6 +17,7 @@ const PAGES: &[(&str, &str)] = pages![
     "containers",
     "credentials",
     "daemon",
+    "fleet",
     "git",
     "graphql",
     "kubernetes",
@@ -28,6 +29,7 @@ const PAGES: &[(&str, &str)] = pages![
     "redaction",
     "refusals",
     "run",
+    "threat-model",
     "tools"
 ];
 

@@ -107,7 +107,7 @@ impl Tools {
         name: &str,
         arguments: Value,
     ) -> Result<Outcome, Rejection> {
-        let unfit = |why: &str| Rejection::because(Refusal::InvalidArguments, why);
+        let unfit = |why: &str| Rejection::unfit(why.into());
         if name == manual::TOOL {
             let page = manual::page(&arguments).ok_or_else(|| unfit("`page` is not one of the manual's"))?;
             return Ok(Outcome { text: page.into(), is_error: false });
