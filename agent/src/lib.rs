@@ -54,5 +54,6 @@ pub mod text;
 
 // Plumbing.
 mod files;
+mod read_ahead;
 mod sys;
 mod tasks;

@@ -157,4 +157,11 @@ mod tests {
             assert!(Authority::parse(bad, 443).is_err(), "{bad}");
         }
     }
+
+    #[test]
+    fn a_name_has_at_most_253_bytes() {
+        for (labels, fits) in [(126, true), (127, false)] {
+            assert_eq!(format!("{}a", "a.".repeat(labels)).parse::<Host>().is_ok(), fits);
+        }
+    }
 }

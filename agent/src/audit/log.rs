@@ -1,4 +1,7 @@
-//! Writing a log. A record is with the kernel before `record` returns, so killing Postern loses none.
+//! Writing a log. A decision is with the kernel before anything acts on it, so killing Postern loses none.
+//! The requests of a busy run share their writes: see `batch`.
+
+mod batch;
 
 use std::{
     fs::{File, OpenOptions},
@@ -6,7 +9,7 @@ use std::{
     ops::Deref,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
-    sync::Arc,
+    sync::{Arc, atomic::AtomicUsize},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -70,13 +73,17 @@ pub struct AuditLog {
     file: File,
     recorder: Recorder,
     state: Mutex<(Tail, Coalescer)>,
+    waiting: AtomicUsize,
 }
 
 struct Tail {
     id: u64,
     hash: Hash,
+    /// Of the file, without `unwritten`.
     length: u64,
     line: Vec<u8>,
+    /// Lines that are in the chain, and not yet in the file.
+    unwritten: Vec<u8>,
     signed_id: u64,
     signed_at: Instant,
     /// Events that could not be written since the last signed record.
@@ -120,13 +127,20 @@ impl AuditLog {
             hash: Hash::default(),
             length: 0,
             line: Vec::new(),
+            unwritten: Vec::new(),
             signed_id: 0,
             signed_at: Instant::now(),
             lost: 0,
             failing: false,
             sealed: false,
         };
-        Ok(Self { run, file, recorder, state: Mutex::new((tail, Coalescer::default())) })
+        Ok(Self {
+            run,
+            file,
+            recorder,
+            state: Mutex::new((tail, Coalescer::default())),
+            waiting: AtomicUsize::new(0),
+        })
     }
 
     /// Gives the length of a partial last line, which a crash can leave and whose request never left.
@@ -177,7 +191,20 @@ impl AuditLog {
         if tail.sealed {
             return Err(io::Error::other("the log is sealed"));
         }
-        let written = self.write_line(tail, record);
+        let before = (tail.id, tail.hash, tail.unwritten.len());
+        let written = self.chain(tail, record).and_then(|id| self.write_out(tail).map(|()| id));
+        match written {
+            Ok(id) if record.event.is_signed() => (tail.signed_id, tail.signed_at) = (id, Instant::now()),
+            Ok(_) => {}
+            Err(_) => {
+                (tail.id, tail.hash) = (before.0, before.1);
+                tail.unwritten.truncate(before.2);
+            }
+        }
+        self.note_health(tail, written)
+    }
+
+    fn note_health<T>(&self, tail: &mut Tail, written: io::Result<T>) -> io::Result<T> {
         if let Err(error) = &written {
             self.recorder.observer.write_failed();
             if !tail.failing {
@@ -188,21 +215,18 @@ impl AuditLog {
         written
     }
 
-    fn write_line(&self, tail: &mut Tail, record: &Record) -> io::Result<u64> {
+    /// Adds a line to those that are unwritten.
+    fn chain(&self, tail: &mut Tail, record: &Record) -> io::Result<u64> {
         let ends_something =
             record.request.is_some() || matches!(record.event, Kind::End | Kind::Seal | Kind::Restore);
         // A run that fills its log must not keep its tokens from being revoked.
         let revokes = record.event == Kind::Credential && record.action.as_deref() == Some("revoke");
-        if tail.length >= self.recorder.max_bytes
+        if tail.length + tail.unwritten.len() as u64 >= self.recorder.max_bytes
             && !ends_something
             && !revokes
             && record.event != Kind::Operator
         {
             return Err(io::Error::other("it has reached the node's audit.maxBytes"));
-        }
-        if tail.failing {
-            // The failed write may have left part of a line.
-            self.file.set_len(tail.length)?;
         }
         let (id, line) = (tail.id + 1, &mut tail.line);
         line.clear();
@@ -226,15 +250,24 @@ impl AuditLog {
         if line.len() > MAX_LINE_BYTES {
             return Err(io::Error::other("a record is longer than 1 MiB"));
         }
-        (&self.file).write_all(line)?;
-
-        self.recorder.observer.line(line);
+        tail.unwritten.extend_from_slice(line);
         (tail.id, tail.hash) = (id, hash);
-        tail.length += line.len() as u64;
-        if record.event.is_signed() {
-            (tail.signed_id, tail.signed_at) = (id, Instant::now());
-        }
         Ok(id)
+    }
+
+    fn write_out(&self, tail: &mut Tail) -> io::Result<()> {
+        if tail.failing {
+            // The failed write may have left part of a line.
+            self.file.set_len(tail.length)?;
+        }
+        (&self.file).write_all(&tail.unwritten)?;
+        let (lines, mut start) = (std::mem::take(&mut tail.unwritten), 0);
+        for end in memchr::memchr_iter(b'\n', &lines) {
+            self.recorder.observer.line(&lines[start..=end]);
+            start = end + 1;
+        }
+        tail.length += lines.len() as u64;
+        Ok(())
     }
 
     /// To be called every second: writes the counts of floods, and a checkpoint when one is due.
@@ -285,6 +318,6 @@ impl AuditLog {
     /// Whether the disk refuses it. A log that is merely at its size limit is its own run's affair.
     pub fn is_failing(&self) -> bool {
         let tail = &self.state.lock().0;
-        tail.failing && tail.length < self.recorder.max_bytes
+        tail.failing && tail.length + (tail.unwritten.len() as u64) < self.recorder.max_bytes
     }
 }

@@ -182,3 +182,56 @@ fn a_runs_text_stays_text_in_the_report() {
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains('\u{202e}'));
     assert!(report(io::empty(), &run(), &Verdict::Sealed { records: 0 }).unwrap().contains("None."));
 }
+
+#[test]
+fn a_verdict_is_told_in_words_and_a_repeated_last_record_is_an_edit() {
+    let desk = Desk::new();
+    let lines = desk.sealed_lines();
+    assert_eq!(desk.verify(lines.concat(), "").to_string(), "sealed and intact: 7 records");
+    let repeated = [&lines[..3], &lines[1..2]].concat().concat();
+    assert_eq!(desk.verify(repeated, ""), Verdict::Tampered { line: 4, fault: Fault::Edit { id: 4 } });
+}
+
+#[test]
+fn a_log_is_in_use_while_it_is_open_and_a_wrong_public_key_is_put_right() {
+    let desk = Desk::new();
+    let log = desk.create();
+    assert!(is_in_use(&desk.path()));
+    drop(log);
+    assert!(!is_in_use(&desk.path()));
+    let public = desk.folder.path().join("pub");
+    fs::write(&public, "another").unwrap();
+    let key = SigningKey::open(&desk.folder.path().join("key"), &public).unwrap();
+    assert_eq!(fs::read_to_string(public).unwrap(), key.public().to_pem());
+}
+
+#[test]
+fn an_endless_line_that_grows_comes_in_bounded_pieces() {
+    let desk = Desk::new();
+    fs::write(desk.path(), "a").unwrap();
+    let mut lines = Lines::new(fs::File::open(desk.path()).unwrap());
+    assert_eq!(lines.next_line().unwrap(), None);
+    fs::write(desk.path(), vec![b'a'; 3 << 20]).unwrap();
+    assert_eq!(lines.next_line().unwrap().map(<[u8]>::len), Some(1 << 20));
+}
+
+#[tokio::test]
+async fn requests_that_share_a_write_are_in_the_file_before_any_goes_on() {
+    use futures_util::{FutureExt, future::join_all};
+
+    use crate::policy::tests::{bind, permit};
+    let (desk, scope) = (Desk::new(), bind("services: {a: {host: a.test, allow: [GET /]}}", &[]).unwrap());
+    let (log, lines) = (desk.create(), || fs::read_to_string(desk.path()).unwrap().lines().count());
+    let request = || log.allow_in_batch(permit(&scope, "GET a.test/"), |_| Record::default());
+    let seen = join_all([request(), request(), request()].map(|it| it.map(|it| (it.unwrap().id(), lines()))));
+    assert_eq!(seen.await, [(2, 4), (3, 4), (4, 4)]);
+
+    assert!(request().now_or_never().is_none());
+    assert!(
+        fs::read_to_string(desk.path())
+            .unwrap()
+            .contains(r#""request":5,"decision":"failed","code":"cancelled""#)
+    );
+    assert!(log.waiting() == 0 && log.seal());
+    assert_eq!(desk.verify(fs::read(desk.path()).unwrap(), ""), Verdict::Sealed { records: 7 });
+}

@@ -15,6 +15,8 @@ mod pass;
 mod secret;
 mod store;
 mod strip;
+#[cfg(test)]
+mod tests;
 mod vault;
 
 pub use aws::{ChunkSigner, Signer, Unsignable};

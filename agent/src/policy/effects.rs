@@ -249,4 +249,28 @@ mod tests {
         old["services"]["all"] = json!({"host": "*.test", "allow": ["* /**"]});
         assert_eq!(judge(&old, "/services/wiki", json!(null)), (false, false));
     }
+
+    #[test]
+    fn approvals_and_mcp_rights_narrow_only_one_way() {
+        let mut old = stored();
+        old["services"]["api"]["approve"] = json!(["POST /a"]);
+        old["services"]["api"]["mcp"] =
+            json!({"tools": {"a": {"write": true}, "b": {}}, "resources": ["r"], "prompts": ["p"]});
+        for (place, value, narrows) in [
+            ("/services/api/allow", json!([]), true),
+            ("/services/api/approve", json!(["POST /a", "POST /b"]), true),
+            ("/services/api/approve", json!([]), false),
+            ("/services/api/mcp/tools/b", json!(null), true),
+            ("/services/api/mcp/tools/a/write", json!(false), false),
+            ("/services/api/mcp/path", json!("/other"), false),
+            ("/services/api/mcp/resources", json!(["r", "s"]), false),
+            ("/services/api/mcp/prompts", json!(["q"]), false),
+        ] {
+            assert_eq!(judge(&old, place, value.clone()), (false, narrows), "{place} = {value}");
+        }
+        old["tools"] = json!({"t": {"service": "wiki", "followRedirects": true}});
+        assert_eq!(judge(&old, "/services/api/allow", json!(["GET /a"])), (false, true));
+        old["services"]["api"]["keepSetCookie"] = true.into();
+        assert_eq!(judge(&old, "/services/api/allow", json!(["GET /**"])), (false, false));
+    }
 }

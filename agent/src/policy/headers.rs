@@ -59,3 +59,18 @@ pub(super) fn steers_the_request(name: &HeaderName) -> bool {
         || is_override(name)
         || is_rerouting(name)
 }
+
+#[test]
+fn each_header_is_of_one_kind_in_either_spelling() {
+    for (name, kinds) in [
+        ("x_http_method", [true, false, false, true]),
+        ("x-forwarded-host", [false, true, false, true]),
+        ("transfer-encoding", [false, false, true, true]),
+        ("host", [false, false, false, true]),
+        ("x-request-id", [false; 4]),
+    ] {
+        let found = [is_override, is_rerouting, is_hop_by_hop, steers_the_request]
+            .map(|it| it(&name.parse().unwrap()));
+        assert_eq!(found, kinds, "{name}");
+    }
+}

@@ -19,7 +19,7 @@ mod scope;
 mod service;
 pub mod spec;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tools;
 mod verdict;
 

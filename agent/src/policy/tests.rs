@@ -1,5 +1,8 @@
 //! The policy's contract, as tables.
 
+mod mistakes;
+mod permits;
+
 use super::*;
 use crate::{
     address::Authority,
@@ -16,14 +19,45 @@ pub fn bind(yaml: &str, values: &[(&str, &str)]) -> Result<Scope, BadParameters>
     Scope::new(policy, values.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect())
 }
 
-/// The service that allows `METHOD host/path`, the protocol that must read its body, or the refusal's code.
-pub fn verdict(scope: &Scope, request: &str) -> String {
+/// Each mistake as its place and its problem. The policy is given without its version.
+pub fn mistakes(yaml: &str) -> String {
+    let list = compile(format!("version: 1\n{yaml}")).err().into_iter().flat_map(|it| it.list);
+    list.map(|it| format!("{}: {}\n", it.place, it.problem)).collect()
+}
+
+/// Each row is put in place of `ROW`, and must have a mistake with those words, or none if they are empty.
+#[track_caller]
+pub fn assert_mistakes(yaml: &str, rows: &[(&str, &str)]) {
+    for (row, words) in rows {
+        let found = mistakes(&yaml.replace("ROW", row));
+        assert!(found.contains(words) && found.is_empty() == words.is_empty(), "{row:.200}: {found}");
+    }
+}
+
+/// `request` is like `METHOD host/path`.
+pub fn decide(scope: &Scope, request: &str) -> Result<Verdict, Denial> {
     let (method, url) = request.split_once(' ').unwrap();
     let (host, rest) = url.split_at(url.find('/').unwrap());
     let (path, query) = rest.split_once('?').map_or((rest, None), |(path, query)| (path, Some(query)));
     let authority = Authority::parse(host, 443).unwrap();
-    let target = Target::parse(path, query).map_err(Denial::from);
-    match target.and_then(|target| scope.decide(true, &authority, &method.parse().unwrap(), target)) {
+    scope.decide(true, &authority, &method.parse().unwrap(), Target::parse(path, query)?)
+}
+
+#[track_caller]
+pub fn permit(scope: &Scope, request: &str) -> Permit {
+    let Ok(Verdict::Permit(permit)) = decide(scope, request) else { panic!("{request} is not allowed") };
+    permit
+}
+
+#[track_caller]
+pub fn pending(scope: &Scope, request: &str) -> Pending {
+    let Ok(Verdict::Pending(pending)) = decide(scope, request) else { panic!("{request} is not pending") };
+    pending
+}
+
+/// The service that allows it, the protocol that must read its body, or the refusal's code.
+pub fn verdict(scope: &Scope, request: &str) -> String {
+    match decide(scope, request) {
         Ok(Verdict::Permit(permit)) => permit.service().name.to_string(),
         Ok(Verdict::Pending(pending)) => format!("{:?}", pending.protocol()),
         Err(denial) => denial.refusal.code().to_owned(),

@@ -30,6 +30,7 @@ use crate::{
     dns::POSTERN_ADDRESS,
     lock,
     policy::Transport,
+    read_ahead::ReadAhead,
     refusal::Refusal,
 };
 
@@ -196,7 +197,7 @@ async fn intercept(
             let config = gateway.ca.server_for(&named, SystemTime::now()).map_err(|error| failed(&error))?;
             let handshake = Box::pin(timeout(
                 OPENING_DEADLINE,
-                StartHandshake::from_parts(*hello, stream.stream).into_stream(config),
+                StartHandshake::from_parts(*hello, ReadAhead::new(stream.stream)).into_stream(config),
             ));
             let stream = handshake.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");

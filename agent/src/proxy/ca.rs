@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::{Duration, SystemTime},
 };
 
@@ -10,10 +10,11 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
-    KeyPair, KeyUsagePurpose, SanType,
+    KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, SanType,
 };
 use rustls::{
     ServerConfig,
+    crypto::{CryptoProvider, aws_lc_rs::kx_group},
     pki_types::{CertificateDer, PrivatePkcs8KeyDer},
     server::NoServerSessionStorage,
 };
@@ -26,6 +27,14 @@ const DAY: Duration = Duration::from_hours(24);
 const CA_DAYS: u32 = 3661;
 const LEAF_DAYS: u32 = 30;
 const MAX_LEAVES: usize = 256;
+
+/// Clients send a share for X25519 unasked, and choosing another group would cost a second hello. These
+/// connections never leave the run's loopback, so nothing could record them to break later.
+static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let kx_groups =
+        vec![kx_group::X25519, kx_group::SECP256R1, kx_group::X25519MLKEM768, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..CryptoProvider::clone(&upstream::crypto()) }.into()
+});
 
 pub struct RunCa {
     issuer: Issuer<'static, KeyPair>,
@@ -58,7 +67,7 @@ fn authority_params(key: &KeyPair) -> Result<CertificateParams> {
 
 impl RunCa {
     pub fn generate() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let certificate = authority_params(&key)?.self_signed(&key)?;
         Self::from_parts(key, certificate.into())
     }
@@ -106,11 +115,11 @@ impl RunCa {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         // Python 3.13 and `openssl verify -x509_strict` insist on it.
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let chain = vec![params.signed_by(&key, &self.issuer)?.into()];
 
         let builder =
-            ServerConfig::builder_with_provider(upstream::crypto()).with_safe_default_protocol_versions()?;
+            ServerConfig::builder_with_provider(CRYPTO.clone()).with_safe_default_protocol_versions()?;
         let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
         let mut config = builder.with_no_client_auth().with_single_cert(chain, key)?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];

@@ -194,7 +194,7 @@ impl Exchange {
     /// Ends it before any of a response has been passed on.
     pub fn fail(&self, failure: Failure) -> Refused {
         let refusal = self.state.lock().failure.get_or_insert(failure).refusal;
-        Refused(refusal, self.conclude())
+        Refused(refusal, self.conclude(|record| self.gateway.audit.record(record)))
     }
 
     fn linked(&self, kind: Kind) -> Record<'_> {
@@ -204,7 +204,7 @@ impl Exchange {
         }
     }
 
-    fn conclude(&self) -> Option<u64> {
+    fn conclude(&self, write: impl FnOnce(&Record) -> Option<u64>) -> Option<u64> {
         let mut state = self.state.lock();
         if let Some(id) = state.concluded {
             return id;
@@ -229,14 +229,18 @@ impl Exchange {
         {
             record = record.refused(refusal);
         }
-        let id = self.gateway.audit.record(&record);
+        let id = write(&record);
         *state.concluded.insert(id)
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        self.conclude();
+        let Gateway { audit, tasks, .. } = &*self.gateway;
+        let is_alone = self.gateway.streams() == 1;
+        self.conclude(
+            |record| if is_alone { audit.record(record) } else { audit.record_in_batch(record, tasks) },
+        );
         self.gateway.exchanges.lock().remove(&self.permit.id());
     }
 }

@@ -58,7 +58,7 @@ pub async fn handle(client: Arc<Client>, request: Request<Incoming>, turn: Optio
             began = Instant::now();
         }
         let sizes = ((permit.line_bytes() + headers::size(&head.headers)) as u64, body.declared_length());
-        let exchange = gateway.begin(mandate, permit, sizes, began)?;
+        let exchange = gateway.begin_in_batch(mandate, permit, sizes, began).await?;
         forward(&exchange, head, body, turn, began)
             .await
             .map_err(|failure| Rejection::from(exchange.fail(failure)))

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::{approvals::Approvals, ca::RunCa, exchange::Exchange, mandate::Mandate};
 use crate::{
-    audit::{AuditLog, Kind, Ledger, Record},
+    audit::{AuditLog, Kind, Ledger, Record, Recorded},
     dns::Stub,
     limits::{Breaker, Direction, Limits, RateLimiter},
     pins::Pins,
@@ -87,19 +87,42 @@ impl Gateway {
         Refused(refusal, self.audit.record(&record.refused(refusal)))
     }
 
-    /// Applies what is left to decide after the scope, and records the decision. `head_bytes` are about to
-    /// be sent, and `declared` are promised.
+    /// Applies what is left to decide after the scope, and records the decision. `sizes` are those of the head,
+    /// which is about to be sent, and of the body that is promised.
     pub(super) fn begin(
         self: &Arc<Self>,
         mandate: Arc<Mandate>,
         permit: Permit,
-        (head_bytes, declared): (u64, u64),
+        sizes: (u64, u64),
         began: Instant,
     ) -> Result<Arc<Exchange>, Refused> {
-        if let Err(refusal) = self.afford(&mandate, &permit, head_bytes, declared) {
-            return Err(self.refuse(mandate.describe(&permit), refusal));
-        }
+        self.afford(&mandate, &permit, sizes).map_err(|it| self.refuse(mandate.describe(&permit), it))?;
         let recorded = self.audit.allow(permit, |permit| mandate.describe(permit));
+        self.open(mandate, recorded, began)
+    }
+
+    /// The same, and in one write with whatever else the run is doing.
+    pub(super) async fn begin_in_batch(
+        self: &Arc<Self>,
+        mandate: Arc<Mandate>,
+        permit: Permit,
+        sizes: (u64, u64),
+        began: Instant,
+    ) -> Result<Arc<Exchange>, Refused> {
+        if self.streams() == 0 {
+            return self.begin(mandate, permit, sizes, began);
+        }
+        self.afford(&mandate, &permit, sizes).map_err(|it| self.refuse(mandate.describe(&permit), it))?;
+        let recorded = self.audit.allow_in_batch(permit, |permit| mandate.describe(permit)).await;
+        self.open(mandate, recorded, began)
+    }
+
+    fn open(
+        self: &Arc<Self>,
+        mandate: Arc<Mandate>,
+        recorded: Result<Recorded, Refusal>,
+        began: Instant,
+    ) -> Result<Arc<Exchange>, Refused> {
         let recorded = recorded.map_err(|refusal| self.refuse(Record::new(Kind::Request), refusal))?;
         let exchange = Exchange::new(self.clone(), mandate, recorded, began);
         self.exchanges.lock().insert(exchange.permit.id(), Arc::downgrade(&exchange));
@@ -116,14 +139,13 @@ impl Gateway {
         &self,
         mandate: &Mandate,
         permit: &Permit,
-        head_bytes: u64,
-        declared: u64,
+        (head_bytes, declared): (u64, u64),
     ) -> Result<(), Refusal> {
         let limits = mandate.limits();
         let require = |met: bool, refusal| if met { Ok(()) } else { Err(refusal) };
         require(!self.draining.load(SeqCst), Refusal::ShuttingDown)?;
         mandate.keyring.key_for(permit)?;
-        require(self.exchanges.lock().len() < limits.connections(), Refusal::TooManyConnections)?;
+        require(self.streams() < limits.connections(), Refusal::TooManyConnections)?;
         let (cap, too_large) = permit.service().limits.cap(Direction::Sent);
         require(declared <= cap, too_large)?;
         self.room_for(limits, Direction::Sent, head_bytes.saturating_add(declared).max(1))?;
@@ -151,7 +173,7 @@ impl Gateway {
     }
 
     pub fn streams(&self) -> usize {
-        self.exchanges.lock().len()
+        self.exchanges.lock().len() + self.audit.waiting()
     }
 
     /// Cuts the streams that the new mandate would not have allowed.

@@ -6,7 +6,8 @@ use bytes::BytesMut;
 use rustls::server::{Accepted, Acceptor};
 use tokio::io::AsyncReadExt;
 
-use super::socket::{Io, Rewound};
+use super::socket::Io;
+use crate::read_ahead::ReadAhead;
 
 const TLS_HANDSHAKE: u8 = 22;
 /// A post-quantum hello is under 4 KiB.
@@ -14,7 +15,7 @@ const MAX_HELLO_BYTES: usize = 64 << 10;
 
 pub struct Opening {
     /// With every byte that was read put back.
-    pub stream: Rewound,
+    pub stream: ReadAhead<Box<dyn Io>>,
     pub tls: Option<Box<Accepted>>,
 }
 
@@ -38,5 +39,5 @@ pub async fn read_opening(mut stream: Box<dyn Io>) -> io::Result<Opening> {
             Err((error, _)) => return Err(io::Error::new(io::ErrorKind::InvalidData, error)),
         }
     };
-    Ok(Opening { stream: Rewound { read: read.freeze(), stream }, tls })
+    Ok(Opening { stream: ReadAhead { read, stream }, tls })
 }

@@ -103,4 +103,19 @@ mod tests {
             assert!(inflated(&bad, 4096).is_err());
         }
     }
+
+    #[test]
+    fn the_limit_holds_for_both_forms_of_a_message() {
+        let largest = framed(1, &zstd::encode_all(&*vec![0; MAX_MESSAGE_BYTES], 1).unwrap());
+        assert!(inflated(&largest, 4096).is_ok());
+        assert!(
+            inflated(&framed(1, &zstd::encode_all(&*vec![0; 2 * MAX_MESSAGE_BYTES], 1).unwrap()), 4096)
+                .is_err()
+        );
+        for over in [0, 1, 2] {
+            let mut inflater = GrpcInflater::for_encoding("zstd").unwrap().unwrap();
+            inflater.push(&framed(1, &vec![0; MAX_MESSAGE_BYTES + over])[..PREFIX_BYTES]);
+            assert_eq!(inflater.pull().is_ok(), over == 0);
+        }
+    }
 }

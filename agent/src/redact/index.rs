@@ -144,3 +144,10 @@ fn fingerprint(key: [u64; 2], window: &[u8]) -> u32 {
     let products = words.zip(key).map(|(word, key)| word.wrapping_mul(key));
     (products.fold(0, u64::wrapping_add) >> 32) as u32
 }
+
+#[test]
+fn the_key_depends_on_the_secrets_and_is_odd() {
+    let keys =
+        [b"abcdefgh", b"abcdefgi", b"abcdefgj"].map(|it| derive_key(&Vec::from_iter(Literal::all_for(it))));
+    assert!(keys[0] != keys[1] && keys.as_flattened().iter().all(|key| key % 2 == 1 && *key > 1));
+}

@@ -116,3 +116,12 @@ fn release(bytes: Bytes, out: &mut VecDeque<Bytes>) {
         out.push_back(bytes);
     }
 }
+
+#[test]
+fn an_endless_word_takes_bounded_memory_even_in_one_chunk() {
+    for filler in *br"a\" {
+        let mut redactor = Redactor::new(Needles::new([&b"abcdefgh"[..]]).unwrap().into());
+        redactor.push(vec![filler; 1 << 20].into(), &mut VecDeque::new());
+        assert!(redactor.word.capacity() < 64 << 10, "{}", redactor.word.capacity());
+    }
+}

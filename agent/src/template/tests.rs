@@ -45,3 +45,40 @@ fn each_record_is_one_line_and_nothing_else_is_lost() {
         assert_eq!(lines.render(Json::parse(payload.as_bytes()).unwrap()), expected);
     }
 }
+
+#[test]
+fn a_line_has_only_fields() {
+    assert!(["{a}\n{b}", "${a}"].iter().all(|line| RecordLines::parse(None, line).is_err()));
+}
+
+#[test]
+fn a_value_is_written_by_its_position_or_not_at_all() {
+    use Position::*;
+    for (text, position, value, written) in [
+        ("/{secret.v}", Path, r#""a/b""#, Some("/a%2Fb")),
+        ("/${v}", Path, r#""a/b c""#, Some("/a/b%20c")),
+        ("/{v}", Path, r#""""#, None),
+        ("{v}", Header, r#""a b""#, Some("a b")),
+        ("{v}", Header, r#"" ""#, None),
+        ("{v}", Header, r#""é""#, None),
+        ("{} {v}", Header, "1", Some("{} 1")),
+        (r#""{v}""#, JsonValue, "null", None),
+    ] {
+        let template = Template::parse(text, position, &|name| name.ends_with('v')).unwrap();
+        let rendered = template.render(&|_| Json::parse(value.as_bytes()).ok());
+        assert_eq!(rendered.as_deref().ok(), written, "{text} {value}");
+        assert!(rendered.err().is_none_or(|why| why.starts_with("`{v}` is")));
+    }
+}
+
+#[test]
+fn a_head_has_a_limit_and_no_fragment() {
+    let template = |text, position| Template::parse(text, position, &|_| true).unwrap();
+    let headers = vec![("x-a".parse().unwrap(), template("{v}", Position::Header))];
+    let request = RequestTemplate { path: template("/a", Position::Path), headers, ..Default::default() };
+    for (bytes, fits) in [(32_766, true), (32_767, false), (32_768, false)] {
+        assert_eq!(request.render(&Json::object().with("v", &*"a".repeat(bytes)), &|_| None).is_ok(), fits);
+    }
+    let request = RequestTemplate { path: template("/a#b", Position::Path), ..Default::default() };
+    assert!(request.render(&Json::Null, &|_| None).is_err());
+}

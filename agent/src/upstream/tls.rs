@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::Failure;
-use crate::{address::Host, refusal::Refusal};
+use crate::{address::Host, read_ahead::ReadAhead, refusal::Refusal};
 
 pub fn crypto() -> Arc<CryptoProvider> {
     static PROVIDER: LazyLock<Arc<CryptoProvider>> =
@@ -54,7 +54,7 @@ impl Trust {
         host: &Host,
         stream: TcpStream,
         protocols: &[&[u8]],
-    ) -> Result<TlsStream<TcpStream>, Failure> {
+    ) -> Result<TlsStream<ReadAhead<TcpStream>>, Failure> {
         let name = match host {
             Host::Name(name) => {
                 ServerName::try_from(name.as_str().to_owned()).map_err(|_| Refusal::TlsFailed)?
@@ -62,8 +62,9 @@ impl Trust {
             Host::Ip(address) => (*address).into(),
         };
         let connector = TlsConnector::from(self.0.clone());
-        let handshake =
-            connector.with_alpn(protocols.iter().map(|it| it.to_vec()).collect()).connect(name, stream);
+        let handshake = connector
+            .with_alpn(protocols.iter().map(|it| it.to_vec()).collect())
+            .connect(name, ReadAhead::new(stream));
         handshake.await.map_err(|error| Failure::because(Refusal::TlsFailed, error))
     }
 }

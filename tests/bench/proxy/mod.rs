@@ -77,7 +77,7 @@ pub fn run() {
         let able = peers.iter().filter(|peer| peer.speaks_http2 || arguments.contains("--h1"));
         let mut others: Vec<(&Peer, Rounds)> = able.map(|peer| (peer, Rounds::default())).collect();
         let (mut direct, mut own) = (Rounds::default(), Rounds::default());
-        for _ in 0..ROUNDS {
+        for round in 0..ROUNDS {
             let to = |port: u16| {
                 let world = &world;
                 move |command: &str| world.sh(&format!("{command} --connect-to 127.0.0.1:{port}"))
@@ -85,8 +85,8 @@ pub fn run() {
             let keyed = format!("-H 'Authorization: Bearer {KEY}' {arguments}");
             direct.add(&world, &Load { arguments: &keyed, ..load }, &origin, to(8000));
             own.add(&world, &load, &daemon.process, |command| container.ask(command));
-            for (peer, rounds) in &mut others {
-                let requests = (requests / peer.slowness).max(8);
+            for (peer, rounds) in others.iter_mut().filter(|(peer, _)| peer.slowness == 1 || round % 2 == 0) {
+                let requests = (requests / peer.slowness).max(16);
                 rounds.add(&world, &Load { requests, ..load }, &peer.process, to(peer.port));
             }
         }

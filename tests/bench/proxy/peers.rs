@@ -9,7 +9,7 @@ pub struct Peer {
     pub process: Running,
     pub port: u16,
     pub speaks_http2: bool,
-    /// It gets this many times fewer requests, so that a round takes about as long.
+    /// It gets this many times fewer requests, so that a round takes about as long, and fewer rounds.
     pub slowness: u64,
 }
 
@@ -32,8 +32,8 @@ pub fn start(world: &World) -> [Peer; 4] {
     let peers = [
         peer("nginx", nginx(world, &folder), 8001, 1),
         peer("HAProxy", haproxy(world, &folder), 8002, 1),
-        Peer { speaks_http2: false, ..peer("Squid", squid(world, &folder), 8003, 3) },
-        peer("mitmproxy", mitmproxy(world, &folder), 8004, 30),
+        Peer { speaks_http2: false, ..peer("Squid", squid(world, &folder), 8003, 5) },
+        peer("mitmproxy", mitmproxy(world, &folder), 8004, 100),
     ];
     eventually("the servers listen", || (world.sh("ss -Hltn | grep -c :800.") == "5").then_some(()));
     peers

@@ -1,7 +1,10 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::document::{self, Mistakes};
+use crate::{
+    document::{self, Mistakes},
+    policy::Transport,
+};
 
 fn spec(more: &Value) -> Value {
     let mut spec = json!({"hosts": ["a.test"], "secret": {"env": "KEY"}, "inject": "bearer"});
@@ -126,5 +129,81 @@ fn only_what_reads_one_secret_of_the_cluster_can_be_a_resource() {
             let spec: CredentialSpec = serde_json::from_value(spec(&more)).unwrap();
             assert_eq!(spec.cluster_secret().as_deref(), fit.then_some("mine"), "{more}");
         }
+    }
+}
+
+#[test]
+fn a_secret_has_only_a_form_that_cannot_change_the_request() {
+    let sigv4 = |region| json!({"sigv4": {"service": "s3", "region": region}});
+    for (more, kind) in [
+        (json!({"inject": {"header": "x-key"}, "scheme": "token"}), Some("header")),
+        (json!({"inject": {"header": "x-key"}, "scheme": "two words"}), None),
+        (json!({"inject": {"header": "host"}}), None),
+        (json!({"inject": {"basic": "me"}}), Some("basic")),
+        (json!({"inject": {"basic": "me:"}}), None),
+        (json!({"inject": {"query": "key"}}), Some("query")),
+        (json!({"inject": {"query": "a=b"}}), None),
+        (json!({"inject": sigv4("eu-west-1")}), Some("sigv4")),
+        (json!({"inject": sigv4("a/b")}), None),
+        (json!({"placeholderEnv": "API_TOKEN"}), Some("bearer")),
+        (json!({"placeholderEnv": "$A"}), None),
+        (json!({"placeholderEnv": "1A"}), None),
+        (json!({"secret": {"store": "a"}}), Some("bearer")),
+        (json!({"secret": {"store": "../a"}}), None),
+    ] {
+        assert_eq!(read(&more).ok().map(|it| it.injection.kind()), kind, "{more}");
+    }
+}
+
+#[test]
+fn an_endpoint_is_called_as_it_is_written() {
+    let mint = |url: &str| {
+        let upstream = json!({"allowAddresses": ["10.0.0.0/8"]});
+        let mut more = oauth("url", json!(url));
+        (more["mint"]["cleartext"], more["mint"]["upstream"]) = (true.into(), upstream);
+        read(&more).ok()?.source.mint
+    };
+    for (url, port, transport) in [
+        ("https://b.test:8443/token", 8443, Transport::Https),
+        ("http://b.test/token", 80, Transport::Http),
+        ("http://10.0.0.1:8080/token", 8080, Transport::Http),
+    ] {
+        let permit = mint(url).unwrap().endpoint.permit(&Method::POST, "").unwrap();
+        assert_eq!((permit.authority().port, permit.service().transport), (port, transport));
+    }
+    assert!(mint("https://b.test:80/").is_none());
+    assert!(
+        mint("https://b.test/a") == mint("https://b.test/a")
+            && mint("https://b.test/a") != mint("https://b.test/b")
+    );
+
+    for (grant, key, fits) in [
+        ("jwtBearer", "subject", true),
+        ("refreshToken", "subject", false),
+        ("jwtBearer", "clientAuth", false),
+    ] {
+        let value = if key == "subject" { "me" } else { "basic" };
+        let more = oauth("oauth2", json!({"grant": grant, "scopes": ["read"], key: value}));
+        assert_eq!(read(&more).is_ok(), fits, "{more}");
+    }
+}
+
+#[test]
+fn vault_is_read_by_its_engines_version_and_its_files_are_found() {
+    for (version, entry) in [(1, "/v1/secret/a/b"), (2, "/v1/secret/data/a/b")] {
+        let source = read(&vault("kv", json!(version))).unwrap().source;
+        assert!(source.is_leased());
+        assert_eq!(source.vault.unwrap().entry, entry);
+    }
+    assert!(!read(&json!({})).unwrap().source.is_leased());
+    let whole_entry =
+        with(vault("key", Value::Null), "mint", oauth("cleartext", json!(false))["mint"].take());
+    assert!(read(&whole_entry).is_ok());
+    for (more, upstreams) in
+        [(json!({"secret": {"file": "a"}}), 1), (vault("token", json!({"file": "a"})), 2)]
+    {
+        let mut spec: CredentialSpec = serde_json::from_value(spec(&more)).unwrap();
+        assert_eq!(spec.secret_file_mut().cloned(), Some("a".into()));
+        assert_eq!(spec.upstreams_mut(&Place::root()).len(), upstreams);
     }
 }

@@ -3,7 +3,7 @@
 use super::catalog::{self, Preset};
 use crate::{
     document,
-    policy::tests::{bind, compile, verdict},
+    policy::tests::{assert_mistakes, bind, compile, mistakes, verdict},
 };
 
 #[test]
@@ -242,4 +242,68 @@ fn a_mistake_is_reported_once_with_a_remedy() {
         };
         assert!(mistakes.list.len() == 1 && mistakes.to_string().contains(words), "{services}: {mistakes}");
     }
+}
+
+#[test]
+fn a_value_is_plain_and_there_are_only_so_many() {
+    let numbers =
+        |count| format!("preset: {{name: github@1, repo: a/b, branches: [{}]}}", "a,".repeat(count));
+    assert_mistakes(
+        "services: {s: {ROW}}",
+        &[
+            (&branches(32), ""),
+            (&branches(33), "more than 32"),
+            ("preset: {name: github@1, repo: a/b, number: 1/2}", "not one number"),
+            ("host: n.test, preset: {name: npm@1, packages: ['a//b']}", "not a plain value"),
+            ("host: 'n.test:1', preset: {name: npm@1}", "services.s.host: `n.test:1` has a port"),
+            ("host: n.test, preset: {name: npm@1, downloadHosts: [n.test]}", "own host"),
+            ("host: n.test, preset: {name: npm@1, downloadHosts: ['n.test:444']}", ""),
+            ("preset: {name: github@1, repo: a/b}, graphql: {path: /other, query: [a]}", ""),
+            ("preset: {name: linear@1}, graphql: {path: /graphql, query: [a]}", ""),
+            ("preset: {name: linear@1}, graphql: {path: /other, query: [a]}", "another path"),
+        ],
+    );
+    let uses = |count, more: &str| {
+        let each = (0..count).map(|n| format!("  s{n}: {{preset: {{name: slack@1}}, {more}}}\n"));
+        mistakes(&format!("services:\n{}", each.collect::<String>()))
+    };
+    assert!(uses(256, "").is_empty() && uses(257, "").contains("more than 256"));
+    let hosts: String = (0..32).map(|n| format!("d{n}.test,")).collect();
+    let copied = |bytes| {
+        format!(
+            "services: {{s: {{host: n.test, preset: {{name: npm@1, downloadHosts: [{hosts}]}}, deny: [{}]}}}}",
+            "a".repeat(bytes)
+        )
+    };
+    assert!(
+        mistakes(&copied(430_000)).contains("too large") && !mistakes(&copied(400_000)).contains("too large")
+    );
+    let others = "credentials: {k: {hosts: [api.openai.com], secret: {env: K}, inject: bearer}}
+services: {a: {credential: k, preset: {name: openai@1}}, b: {host: b.test}}";
+    assert_eq!(mistakes(others), "");
+}
+
+#[test]
+fn each_part_inherits_the_services_settings_and_a_download_host_gets_no_credential_of_the_runs() {
+    let settings = "approve: [PUT /**], logPaths: false, limits: {requestBytes: 1MB}";
+    for on in [true, false] {
+        let yaml = format!(
+            "version: 1\nservices: {{s: {{host: n.test, preset: {{name: python@1, index: /i/, downloadHosts: [d.test]}},
+                cleartext: {on}, keepClientCredentials: {on}, keepSetCookie: {on}, {settings}}}}}"
+        );
+        let policy = compile(yaml).unwrap();
+        for (name, own) in [("s", on), ("s.downloads", false)] {
+            let (part, given) = (&policy.expanded[name], &policy.spec.services["s"]);
+            assert_eq!([part.cleartext, part.keep_client_credentials, part.keep_set_cookie], [own; 3]);
+            assert_eq!(
+                (&part.approve, part.log_paths, &part.limits),
+                (&given.approve, Some(false), &given.limits)
+            );
+        }
+        assert_eq!(policy.expanded["s"].allow[1], "GET,HEAD /i/*");
+    }
+    let yaml = "version: 1\nservices: {s: {preset: {name: github@1, repo: a/b.git, access: write},
+        git: {a/b: {push: [x], delete: true, locks: true}}}}";
+    let rights = compile(yaml).unwrap().expanded["s.git"].git.clone().unwrap().remove("a/b").unwrap();
+    assert_eq!((rights.push, rights.delete, rights.locks), (vec!["x".into(), "agent/*".into()], true, true));
 }

@@ -11,6 +11,8 @@ pub(super) mod mcp;
 mod operations;
 mod push;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use std::{fmt, sync::Arc};
 

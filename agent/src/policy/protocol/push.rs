@@ -217,4 +217,4 @@ impl PushReader {
 }
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;

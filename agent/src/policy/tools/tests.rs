@@ -1,5 +1,8 @@
 //! What `check` refuses of a tool, and who may change one.
 
+mod calls;
+mod gateway;
+
 use serde_json::{Value, json};
 
 use crate::{

@@ -9,10 +9,7 @@ use tokio::{io::AsyncReadExt, time::timeout};
 use crate::{
     address::Authority,
     policy::Transport,
-    proxy::{
-        gateway::Gateway,
-        socket::{Io, Rewound},
-    },
+    proxy::{gateway::Gateway, socket::Io},
 };
 
 /// A client that is silent for this long waits for the server to speak first, as in SMTP or MySQL.
@@ -39,7 +36,7 @@ pub async fn settle(gateway: &Gateway, mut stream: Box<dyn Io>, authority: &Auth
     };
     // A refusal comes again when the connection is judged, and is recorded then.
     let _ = beyond(authority, transport);
-    Box::new(Rewound { read: read.freeze(), stream })
+    Box::new(crate::read_ahead::ReadAhead { read, stream })
 }
 
 /// `None` until there are bytes enough to tell.

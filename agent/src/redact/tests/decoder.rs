@@ -166,3 +166,12 @@ fn no_damage_panics_a_decoder() {
         let _ = decode(name, &wire, size);
     });
 }
+
+#[test]
+fn stacked_encodings_may_be_of_any_length_and_somewhat_wasteful() {
+    // A stored block of two bytes takes seven.
+    let wasteful = [&b"\0\x02\0\xfd\xffab".repeat(120_000)[..], b"\x01\0\0\xff\xff"].concat();
+    assert_eq!(decode("deflate, zstd", &compress("zstd", &wasteful), 1000).map(|it| it.len()), Ok(240_000));
+    let padded = [&b"\0\x01\0\xfe\xffa".repeat(400_000)[..], b"\x01\0\0\xff\xff"].concat();
+    assert_eq!(decode("deflate, zstd", &compress("zstd", &padded), 1000), Err(Unreadable));
+}

@@ -144,6 +144,8 @@ fn websocket_refuses_what_it_cannot_read() {
         ("long ping", frame(0x89, [0; 126])),
         ("half a close code", frame(0x88, "x")),
         ("padded length", vec![0x81, 126, 0, 1, b'x']),
+        ("padded length, by one", vec![0x81, 126, 0, 125]),
+        ("padded long length", [&[0x81, 127][..], &0xffff_u64.to_be_bytes()].concat()),
         ("length over 63 bits", [&[0x82, 127][..], &[0xff; 8]].concat()),
     ] {
         let (mut redactor, mut out) = (WebSocketRedactor::new(needles(&[SECRET])), VecDeque::new());
@@ -160,4 +162,11 @@ fn no_bytes_panic_a_framer() {
         let _ = relay(&stream, &[3]);
         let _ = GrpcRedactor::new(needles(&[SECRET])).finish(stream.into(), &mut VecDeque::new());
     });
+}
+
+#[test]
+fn websocket_passes_fragments_on_as_they_come_and_ends_an_empty_message() {
+    for stream in [frame(0x01, "a line\n"), [frame(0x01, "a line\n"), frame(0x80, "")].concat()] {
+        assert_eq!(relay(&stream, &[100]), Ok((stream, 0)));
+    }
 }

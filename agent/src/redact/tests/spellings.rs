@@ -37,6 +37,10 @@ fn each_spelling_is_masked() {
         "«746F6B2F656E2B5333637233743F3E7E»",
         "«dG9rL2VuK1MzY3IzdD8+fg»==",
         "«dG9rL2VuK1MzY3IzdD8-fg»",
+        "«dG9rL2VuK1MzY3IzdD8+f»=",
+        "«tok%25252Fen+S3cr3t?>~» tok%2525252Fen+S3cr3t?>~",
+        r"«tok%5C%5C%5C/en+S3cr3t?>~» tok%5C%5C%5C%5C%5C%5C%5C/en+S3cr3t?>~",
+        r"tok/en\n+S3cr3t?>~ tok/en\r+S3cr3t?>~",
         "e«HRvay9lbitTM2NyM3Q/Pn4»=",
         "eH«h0b2svZW4rUzNjcjN0Pz5+»eA==",
         r"e«HRvay9lbitTM2NyM3Q\/Pn4»=",
@@ -52,7 +56,7 @@ fn each_spelling_is_masked() {
 
 #[test]
 fn json_is_peeled_eight_layers_deep() {
-    assert_masks(&["abcd/efgh"], &format!("«abcd{}/efgh»", "\\".repeat(255)));
+    assert_masks(&["abcd/efgh"], &format!("«abcd{}/efgh» abcd{}/efgh", "\\".repeat(255), "\\".repeat(511)));
 }
 
 #[test]
@@ -63,6 +67,7 @@ fn awkward_secrets_are_masked() {
         ("pässwörd😀", r"«pässwörd😀» «p\u00e4ssw%C3%B6rd\ud83d\ude00»"),
         (r"a%41b\ncdef", r"«a%41b\ncdef» «a%2541b%5Cncdef» «a%41b\\ncdef»"),
         ("41abc/def", r"100%«41abc\/def»"),
+        ("\u{a0}abcdef", r"«\u00a0abcdef»"),
         ("token/abc", r"DOMAIN\\«token\/abc»"),
     ] {
         assert_masks(&[secret], marked);
@@ -77,6 +82,10 @@ fn an_escape_is_never_cut() {
         ("e9abcdef", r#""«\u00e9abcdef»""#),
         ("de00abcd", r#""«\ud83d\ude00abcd»""#),
         (r"abcdefg\", r#""«abcdefg\"»""#),
+        ("rabcdefg", r#""«\rabcdefg»""#),
+        ("tabcdefg", r#""«\tabcdefg»""#),
+        ("babcdefg", r#""«\babcdefg»""#),
+        ("fabcdefg", r#""«\fabcdefg»""#),
     ] {
         assert_masks(&[secret], marked);
     }

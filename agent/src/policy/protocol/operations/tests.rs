@@ -85,3 +85,18 @@ fn what_an_origin_could_read_in_another_way_is_refused() {
         assert!(read(body).is_err(), "{body:.80}");
     }
 }
+
+#[test]
+fn each_limit_is_exact() {
+    for over in [0, 1, 2] {
+        let fields: String = (0..MAX_FIELDS + over).map(|n| format!("f{n} ")).collect();
+        for body in [
+            request(&format!("{{{fields}}}")),
+            request(&format!("{{{}}}", "a".repeat(MAX_NAME_BYTES + over))),
+            request(&format!("{{a}}{}", " ".repeat(MAX_DOCUMENT_BYTES + over - 3))),
+            format!("[{}]", vec![request("{a}"); MAX_BATCH + over].join(",")),
+        ] {
+            assert_eq!(read(&body).is_ok(), over == 0, "{body:.80}");
+        }
+    }
+}

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 
 /// Packets between `|`. `.` is a flush, `A` and `Z` are object ids, and `~` is NUL.
-fn wire(packets: &str) -> Vec<u8> {
+pub fn wire(packets: &str) -> Vec<u8> {
     let packet = |text: &str| {
         let text = text
             .replace("A ", &format!("{} ", "a".repeat(40)))
@@ -29,7 +29,7 @@ const HEAD: &str = "push-cert~ push-options|certificate version 0.1\n|pusher me\
 #[test]
 fn every_command_and_option_is_found() {
     let signed = format!(
-        "{HEAD}|push-option a\n|\n|Z A refs/x\n|-----BEGIN SSH SIGNATURE-----\n|AAAA\n|push-cert-end\n|.|a|b|."
+        "{HEAD}|push-option a\n|\n|Z A refs/x\n|-----BEGIN SSH SIGNATURE-----\n|AAAA\n|-----END SSH SIGNATURE-----\n|push-cert-end\n|.|a|b|."
     );
     for (packets, asks) in [
         (".", ""),
@@ -54,6 +54,8 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         ("Z A refs/x|shallow Z|.", "not a command"),
         ("Z A refs/x|push-cert\n|.", "not a command"),
         ("Z  A refs/x|.", "not a command"),
+        ("0 0 refs/x|.", "not a command"),
+        (&format!("Z {} refs/x|.", "g".repeat(40)), "not a command"),
         ("Z000000000000000000000000 A refs/x|.", "not a command"),
         (&format!("{HEAD}|\n|Z A refs/agent|/x\n|."), "not one line"),
         (&format!("{HEAD}|Z A refs/x\n|."), "malformed"),
@@ -64,16 +66,38 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         let read = read(&wire(packets));
         assert!(read.as_ref().is_err_and(|why| why.contains(words)), "{packets:?}: {read:?}");
     }
-    for name in
-        ["HEAD", "refs/a/../b", "refs/a//b", "refs/a/", "refs/a b", "refs/a\\b", "refs/a\r", "refs/.a"]
-    {
+    for name in [
+        "HEAD",
+        "refs/a/../b",
+        "refs/a//b",
+        "refs/a/",
+        "refs/a b",
+        "refs/a\\b",
+        "refs/a\r",
+        "refs/.a",
+        "refs/a..b",
+        "refs/a@{b",
+        "refs/a.",
+    ] {
         assert!(read(&wire(&format!("Z A {name}|."))).is_err(), "{name:?}");
     }
     for bytes in ["", "0001", "0002", "0003", "0004", "fff1", "+005a", "PACK"] {
         assert!(read(bytes.as_bytes()).is_err(), "{bytes}");
     }
-    let too_many = wire(&("Z A refs/x|".repeat(MAX_REFS + 1) + "."));
-    assert!(PushReader::default().advance(&too_many, true).is_err());
+}
+
+#[test]
+fn each_limit_is_exact() {
+    let options = |count| (0..count).map(|n| format!("o{n}|")).collect::<String>();
+    for over in [0, 1, 2] {
+        for packets in [
+            "Z A refs/x|".repeat(MAX_REFS + over) + ".",
+            format!("Z A refs/x~ push-options|.|{}.", options(MAX_OPTIONS + over)),
+            format!("Z A refs/x~ push-options|.|{}|.", "o".repeat(MAX_TEXT_BYTES + over)),
+        ] {
+            assert_eq!(PushReader::default().advance(&wire(&packets), true).is_ok(), over == 0);
+        }
+    }
 }
 
 proptest! {

@@ -1,0 +1,81 @@
+//! A stream with bytes that were read from it, and not yet taken.
+
+use std::{
+    io::{self, IoSlice},
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+
+/// rustls asks for 4 KiB at a time, and a system call for each would cost more than decrypting it.
+const BYTES: usize = 64 << 10;
+
+/// It holds no buffer while there is nothing to read, as most streams are idle.
+pub struct ReadAhead<S> {
+    pub read: BytesMut,
+    pub stream: S,
+}
+
+impl<S> ReadAhead<S> {
+    pub fn new(stream: S) -> Self {
+        Self { read: BytesMut::new(), stream }
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let Self { read, stream } = self.get_mut();
+        if read.is_empty() {
+            let mut fresh = BytesMut::with_capacity(BYTES);
+            ready!(pin!(stream.read_buf(&mut fresh)).poll(context))?;
+            *read = fresh;
+        }
+        let length = read.len().min(buffer.remaining());
+        buffer.put_slice(&read[..length]);
+        read.advance(length);
+        if read.is_empty() {
+            *read = BytesMut::new();
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for ReadAhead<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match slices {
+            // `send` takes a shorter way through the kernel than `writev`.
+            [only] => self.poll_write(context, only),
+            _ => Pin::new(&mut self.stream).poll_write_vectored(context, slices),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
