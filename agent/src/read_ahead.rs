@@ -10,17 +10,23 @@ use bytes::{Buf, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 /// rustls asks for 4 KiB at a time, and a system call for each would cost more than decrypting it.
-const BYTES: usize = 64 << 10;
+const BYTES: usize = 128 << 10;
 
 /// It holds no buffer while there is nothing to read, as most streams are idle.
 pub struct ReadAhead<S> {
     pub read: BytesMut,
     pub stream: S,
+    /// The last read found as much as was asked for, so there is likely more.
+    flowing: bool,
 }
 
 impl<S> ReadAhead<S> {
     pub fn new(stream: S) -> Self {
-        Self { read: BytesMut::new(), stream }
+        Self::with(BytesMut::new(), stream)
+    }
+
+    pub fn with(read: BytesMut, stream: S) -> Self {
+        Self { read, stream, flowing: false }
     }
 }
 
@@ -30,11 +36,16 @@ impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { read, stream } = self.get_mut();
+        let Self { read, stream, flowing } = self.get_mut();
+        if read.is_empty() && !*flowing {
+            ready!(Pin::new(stream).poll_read(context, buffer))?;
+            *flowing = buffer.remaining() == 0;
+            return Poll::Ready(Ok(()));
+        }
         if read.is_empty() {
             let mut fresh = BytesMut::with_capacity(BYTES);
             ready!(pin!(stream.read_buf(&mut fresh)).poll(context))?;
-            *read = fresh;
+            (*flowing, *read) = (fresh.len() >= buffer.remaining(), fresh);
         }
         let length = read.len().min(buffer.remaining());
         buffer.put_slice(&read[..length]);

@@ -188,3 +188,16 @@ fn a_kept_connection_that_the_origin_drops_costs_a_safe_request_nothing() {
     );
     assert_eq!(seen.iter().take(2).map(|head| head[..4].to_owned()).collect::<Vec<_>>(), ["GET ", "POST"]);
 }
+
+#[test]
+fn a_burst_of_first_requests_comes_to_share_one_http2_connection() {
+    let world = world();
+    world.origin_on(443, Protocols::Http2);
+    world.usual_policy("");
+    let mut run = world.shell();
+    run.ask("h2load -m 10 -n 10 https://api.test/drip >/dev/null &");
+    postern_testkit::eventually("all ten are under way on one connection", || {
+        let asked = world.log().count(json!({"event": "request"}));
+        (asked == 10 && world.sh("ss -Htn state established dport = :443 | wc -l") == "1").then_some(())
+    });
+}

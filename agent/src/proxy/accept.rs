@@ -44,6 +44,8 @@ const OPENING_DEADLINE: Duration = Duration::from_secs(60);
 const REFUSAL_DEADLINE: Duration = Duration::from_secs(1);
 /// Connections past the run's limit that are kept long enough to be told so.
 const OVERFLOW: usize = 32;
+/// Room for the largest piece of a body, so that it takes one write and wakes the client once.
+const WRITE_BYTES: usize = 160 << 10;
 
 pub async fn listen(gateway: Arc<Gateway>, listener: TcpListener) {
     loop {
@@ -89,7 +91,8 @@ fn identify(gateway: &Arc<Gateway>, stream: TcpStream) {
     }
 }
 
-/// Serves a stream that the run opened to `authority`, directly or by CONNECT.
+/// Serves a stream that the run opened to `authority`, directly or by CONNECT. Each stage is boxed, so that an
+/// idle connection holds only the one that it is in.
 pub(super) fn carry(
     gateway: Arc<Gateway>,
     stream: Box<dyn Io>,
@@ -98,13 +101,16 @@ pub(super) fn carry(
     refusal: Option<Refusal>,
 ) -> BoxFuture<'static, ()> {
     Box::pin(async move {
-        let stream =
-            if refusal.is_none() { survey::settle(&gateway, stream, &authority).await } else { stream };
+        let stream = if refusal.is_none() {
+            Box::pin(survey::settle(&gateway, stream, &authority)).await
+        } else {
+            stream
+        };
         let transport = refusal.map_or_else(|| gateway.mandate.load().scope.transport(&authority), Err);
         let unanswered = match transport {
             // The server may be the one to speak first.
-            Ok(Transport::TcpTunnel) => return relay::tunnel(&gateway, stream, &authority).await,
-            Ok(Transport::TlsTunnel) => tunnel_by_name(&gateway, stream, &authority).await,
+            Ok(Transport::TcpTunnel) => return Box::pin(relay::tunnel(&gateway, stream, &authority)).await,
+            Ok(Transport::TlsTunnel) => Box::pin(tunnel_by_name(&gateway, stream, &authority)).await,
             Ok(Transport::Https | Transport::Http) => {
                 intercept(&gateway, stream, &authority, end, None).await
             }
@@ -172,13 +178,14 @@ async fn tunnel_by_name(
     Ok(())
 }
 
-async fn intercept(
+/// Ends TLS, if the client speaks it. Also gives whether it speaks HTTP/2.
+async fn greet(
     gateway: &Arc<Gateway>,
     stream: Box<dyn Io>,
     authority: &Authority,
     end: GentleEnd,
     mut refusal: Option<Refusal>,
-) -> Result<(), Unanswered> {
+) -> Result<(Client, Box<dyn Io>, bool), Unanswered> {
     let deadline = if refusal.is_some() { REFUSAL_DEADLINE } else { OPENING_DEADLINE };
     let Opening { stream, tls } = open(stream, deadline).await?;
     let secure = tls.is_some();
@@ -195,24 +202,35 @@ async fn intercept(
             }
             let failed = |error: &dyn std::fmt::Display| Unanswered::because(Refusal::HandshakeFailed, error);
             let config = gateway.ca.server_for(&named, SystemTime::now()).map_err(|error| failed(&error))?;
-            let handshake = Box::pin(timeout(
-                OPENING_DEADLINE,
-                StartHandshake::from_parts(*hello, ReadAhead::new(stream.stream)).into_stream(config),
-            ));
-            let stream = handshake.await.map_err(|error| failed(&error))?.map_err(|error| failed(&error))?;
+            let handshake =
+                StartHandshake::from_parts(*hello, ReadAhead::new(stream.stream)).into_stream(config);
+            let handshake = timeout(OPENING_DEADLINE, handshake).await.map_err(|error| failed(&error))?;
+            let mut stream = handshake.map_err(|error| failed(&error))?;
+            stream.get_mut().1.set_buffer_limit(Some(WRITE_BYTES));
             let http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             (Box::new(stream), http2)
         }
     };
-
     let binding =
         refusal.map_or(Binding::To(authority.clone()), |it| Binding::Refused(authority.clone(), it));
-    let client = Arc::new(Client::new(gateway.clone(), binding, secure, end));
+    Ok((Client::new(gateway.clone(), binding, secure, end), stream, http2))
+}
+
+async fn intercept(
+    gateway: &Arc<Gateway>,
+    stream: Box<dyn Io>,
+    authority: &Authority,
+    end: GentleEnd,
+    refusal: Option<Refusal>,
+) -> Result<(), Unanswered> {
+    let (client, stream, http2) = Box::pin(greet(gateway, stream, authority, end, refusal)).await?;
+    let client = Arc::new(client);
     let serving: BoxFuture<()> = if http2 {
         Box::pin(serve::http2(client.clone(), stream))
     } else {
         Box::pin(serve::http1(client.clone(), stream))
     };
+    let refusal = if let Binding::Refused(_, refusal) = client.binding { Some(refusal) } else { None };
     match refusal {
         // So that the run's next request is judged by the scope as it is then.
         Some(_) => drop(timeout(5 * REFUSAL_DEADLINE, serving).await),

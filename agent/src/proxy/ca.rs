@@ -28,11 +28,10 @@ const CA_DAYS: u32 = 3661;
 const LEAF_DAYS: u32 = 30;
 const MAX_LEAVES: usize = 256;
 
-/// Clients send a share for X25519 unasked, and choosing another group would cost a second hello. These
-/// connections never leave the run's loopback, so nothing could record them to break later.
+/// Every client has one of these two. rustls would prefer any other that it was given, at the price of a second
+/// hello and a slower exchange. These connections never leave the run's loopback, so nothing can record them.
 static CRYPTO: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
-    let kx_groups =
-        vec![kx_group::X25519, kx_group::SECP256R1, kx_group::X25519MLKEM768, kx_group::SECP384R1];
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
     CryptoProvider { kx_groups, ..CryptoProvider::clone(&upstream::crypto()) }.into()
 });
 

@@ -39,5 +39,5 @@ pub async fn read_opening(mut stream: Box<dyn Io>) -> io::Result<Opening> {
             Err((error, _)) => return Err(io::Error::new(io::ErrorKind::InvalidData, error)),
         }
     };
-    Ok(Opening { stream: ReadAhead { read, stream }, tls })
+    Ok(Opening { stream: ReadAhead::with(read, stream), tls })
 }

@@ -84,7 +84,8 @@ pub async fn http1(client: Arc<Client>, stream: Box<dyn Io>) {
     let service = service_fn(|request: Request<Incoming>| {
         client.answered.store(true, Relaxed);
         ends_by_closing.store(request.version() < Version::HTTP_11, Relaxed);
-        forward::handle(client.clone(), request, Some(signals.next_turn())).map(Ok::<_, Infallible>)
+        // Boxed, or the connection would keep room for it while a response streams.
+        Box::pin(forward::handle(client.clone(), request, Some(signals.next_turn()))).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEAD_DEADLINE).max_buf_size(MAX_HEAD_BYTES);
@@ -108,7 +109,8 @@ pub async fn http2(client: Arc<Client>, stream: Box<dyn Io>) {
     let for_requests = client.clone();
     let service = service_fn(move |request| {
         for_requests.answered.store(true, Relaxed);
-        forward::handle(for_requests.clone(), request, None).map(Ok::<_, Infallible>)
+        // Boxed, as it is moved several times on its way to a task of its own.
+        Box::pin(forward::handle(for_requests.clone(), request, None)).map(Ok::<_, Infallible>)
     });
     let mut builder = http2::Builder::new(client.gateway.tasks.clone());
     builder.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEAD_BYTES as u32);

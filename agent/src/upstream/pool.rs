@@ -63,6 +63,7 @@ struct Link<B> {
     /// `host` or `host:port`.
     authority: (http::uri::Authority, HeaderValue),
     tls: bool,
+    opened: Instant,
     last_used: Instant,
 }
 
@@ -138,6 +139,7 @@ where
         };
         let authority = written.parse().ok().zip(written.parse().ok()).ok_or(Refusal::Malformed)?;
 
+        let began = Instant::now();
         let (stream, address) = self.dialler.dial(permit).await?;
         let sender = within_deadline(async {
             if !tls {
@@ -156,11 +158,23 @@ where
         let sender = sender.await.map_err(|failure| failure.at(address))?;
 
         let key = (service.name.clone(), target.clone());
-        let mut link = Link { sender, address, authority, tls, last_used: Instant::now() };
+        let opened = Instant::now();
+        let mut link = Link { sender, address, authority, tls, opened, last_used: opened };
         if let Some(shared) = link.share() {
-            self.keep(key.clone(), shared);
+            // A burst of first requests dials once each, as the origin might speak only HTTP/1.1. One will do.
+            match self.shared_since(&key, began) {
+                Some(earlier) => link = earlier,
+                None => self.keep(key.clone(), shared),
+            }
         }
         Ok(Connection { link, key })
+    }
+
+    fn shared_since(&self, key: &(Name, Authority), since: Instant) -> Option<Link<B>> {
+        let mut idle = self.idle.lock();
+        let mut fresh =
+            idle.links.get_mut(key)?.iter_mut().filter(|it| it.opened >= since && !it.is_closed());
+        fresh.find_map(Link::share)
     }
 
     async fn handshake(

@@ -35,7 +35,7 @@ pub fn start(world: &World) -> [Peer; 4] {
         Peer { speaks_http2: false, ..peer("Squid", squid(world, &folder), 8003, 5) },
         peer("mitmproxy", mitmproxy(world, &folder), 8004, 100),
     ];
-    eventually("the servers listen", || (world.sh("ss -Hltn | grep -c :800.") == "5").then_some(()));
+    eventually("the servers listen", || (world.sh("ss -Hltn | grep :800. | wc -l") == "5").then_some(()));
     peers
 }
 

@@ -246,7 +246,7 @@ fn a_mistake_is_reported_once_with_a_remedy() {
 
 #[test]
 fn a_value_is_plain_and_there_are_only_so_many() {
-    let numbers =
+    let branches =
         |count| format!("preset: {{name: github@1, repo: a/b, branches: [{}]}}", "a,".repeat(count));
     assert_mistakes(
         "services: {s: {ROW}}",

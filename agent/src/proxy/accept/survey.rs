@@ -10,6 +10,7 @@ use crate::{
     address::Authority,
     policy::Transport,
     proxy::{gateway::Gateway, socket::Io},
+    read_ahead::ReadAhead,
 };
 
 /// A client that is silent for this long waits for the server to speak first, as in SMTP or MySQL.
@@ -36,7 +37,7 @@ pub async fn settle(gateway: &Gateway, mut stream: Box<dyn Io>, authority: &Auth
     };
     // A refusal comes again when the connection is judged, and is recorded then.
     let _ = beyond(authority, transport);
-    Box::new(crate::read_ahead::ReadAhead { read, stream })
+    Box::new(ReadAhead::with(read, stream))
 }
 
 /// `None` until there are bytes enough to tell.
