@@ -8,6 +8,7 @@ mod command_line;
 mod containers;
 mod credentials;
 mod graphql;
+mod hooks;
 mod limits;
 mod minting;
 mod monitoring;

@@ -179,7 +179,7 @@ fn each_run_has_its_own_ca_and_leaves_pass_strict_verification() {
     let script = "openssl s_client -connect api.test:443 -servername api.test </dev/null 2>&- | openssl x509 > leaf.pem
         openssl verify -x509_strict -purpose sslserver -verify_hostname api.test -CAfile $POSTERN_CA leaf.pem
         openssl x509 -in leaf.pem -noout -text | grep -o 'id-ecPublicKey\\|DNS:.*'; cp $POSTERN_CA ca.pem
-        openssl s_client -connect api.test:443 -msg </dev/null 2>&- | grep -c ClientHello";
+        openssl s_client -connect api.test:443 -groups X25519:P-384 -msg </dev/null 2>&- | grep -c ClientHello";
     assert_eq!(world.run(script).ok(), "leaf.pem: OK\nid-ecPublicKey\nDNS:api.test\n1");
     world
         .run("curl --http1.1 -s --cacert ca.pem --capath /nowhere https://api.test/pub")

@@ -14,6 +14,8 @@ fn a_reference_is_declared_and_closed_and_other_braces_stay_only_in_a_body() {
         read(r#"{"q":"{ a {name} {id b} \"{id}\\","v":{id},"p":${p}}"#, JsonValue),
         Ok(vec![JsonString, JsonValue, JsonValue])
     );
+    let argument = Template::parse("{secret.a}", Path, &|_| true).unwrap();
+    assert!(matches!(argument.blanks().next(), Some((Reference::Argument(_), _))));
     assert_eq!(read(r#"{"a": 1} {id}"#, Header), Ok(vec![Header]));
     for (text, start, words) in [
         ("/{di}", Path, "not a declared"),

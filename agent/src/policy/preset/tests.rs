@@ -1,6 +1,9 @@
 //! What each preset grants, as tables.
 
-use super::catalog::{self, Preset};
+use super::{
+    MAX_COPIED_BYTES, PolicySpec,
+    catalog::{self, Preset},
+};
 use crate::{
     document,
     policy::tests::{assert_mistakes, bind, compile, mistakes, verdict},
@@ -268,18 +271,18 @@ fn a_value_is_plain_and_there_are_only_so_many() {
         mistakes(&format!("services:\n{}", each.collect::<String>()))
     };
     assert!(uses(256, "").is_empty() && uses(257, "").contains("more than 256"));
-    let hosts: String = (0..32).map(|n| format!("d{n}.test,")).collect();
-    let copied = |bytes| {
-        format!(
-            "services: {{s: {{host: n.test, preset: {{name: npm@1, downloadHosts: [{hosts}]}}, deny: [{}]}}}}",
-            "a".repeat(bytes)
-        )
+    let hosts: String = (0..24).map(|n| format!("d{n}.test,")).collect();
+    let padded = |bytes| {
+        let preset = format!("preset: {{name: npm@1, downloadHosts: [{hosts}]}}");
+        format!("services: {{s: {{host: n.test, {preset}, deny: [{}]}}}}", "a".repeat(bytes))
     };
-    assert!(
-        mistakes(&copied(430_000)).contains("too large") && !mistakes(&copied(400_000)).contains("too large")
-    );
-    let others = "credentials: {k: {hosts: [api.openai.com], secret: {env: K}, inject: bearer}}
-services: {a: {credential: k, preset: {name: openai@1}}, b: {host: b.test}}";
+    let (spec, _): (PolicySpec, _) = document::from_yaml(padded(1).as_bytes()).unwrap();
+    let room = MAX_COPIED_BYTES / 32 + 1 - serde_json::to_vec(&spec.services["s"]).unwrap().len();
+    assert_eq!([room, room + 1].map(|bytes| mistakes(&padded(bytes)).contains("too large")), [false, true]);
+    let others = "credentials:
+  k: {hosts: [api.openai.com], secret: {env: K}, inject: bearer}
+  l: {hosts: [b.test], secret: {env: L}, inject: bearer}
+services: {a: {credential: k, preset: {name: openai@1}}, b: {host: b.test, credential: l}}";
     assert_eq!(mistakes(others), "");
 }
 

@@ -20,7 +20,7 @@ fn a_verdict_names_its_rule_and_its_service() {
     assert_eq!((posted.rule(), posted.line_bytes()), (Some("POST /x"), 8));
     assert_eq!([&posted, &put].map(|it| scope.needs_approval(it)), [false, true]);
     assert_eq!(
-        ["/abbcd", "/a-b-bc-d", "/abcd"].map(|path| decide(&scope, &format!("GET a.test{path}")).is_ok()),
+        ["/abbcd", "/a-b-bc-d", "/axbcd"].map(|path| decide(&scope, &format!("GET a.test{path}")).is_ok()),
         [true, true, false]
     );
     assert_eq!(decide(&scope, "GET a.test/").err().unwrap().service.unwrap().name.as_str(), "api");
@@ -74,4 +74,16 @@ fn a_live_run_loses_only_the_service_that_its_shared_credential_no_longer_reache
             Policy::compile(spec, &Context { shared, live: true, ..Context::default() }, findings).unwrap();
         assert_eq!(policy.services[0].credential.as_ref().unwrap().disabled, withdrawn, "{hosts} {service}");
     }
+}
+
+#[test]
+fn only_what_no_service_names_is_left_to_a_learning_scope() {
+    let (mut scope, other) =
+        (bind(POLICY, &[]).unwrap(), bind("services: {all: {host: '*.test', allow: [GET /]}}", &[]));
+    let other = std::sync::Arc::new(other.unwrap());
+    scope.beyond = Some(Box::new(move |_, _| Ok(other.clone())));
+    assert_eq!(
+        ["GET new.test/", "GET a.test/"].map(|it| verdict(&scope, it)),
+        ["all", "request_not_allowed"]
+    );
 }

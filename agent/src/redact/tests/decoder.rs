@@ -175,3 +175,10 @@ fn stacked_encodings_may_be_of_any_length_and_somewhat_wasteful() {
     let padded = [&b"\0\x01\0\xfe\xffa".repeat(400_000)[..], b"\x01\0\0\xff\xff"].concat();
     assert_eq!(decode("deflate, zstd", &compress("zstd", &padded), 1000), Err(Unreadable));
 }
+
+#[test]
+fn chunks_may_be_queued_before_any_is_pulled() {
+    let mut decoder = Decoder::for_encodings("gzip").unwrap().unwrap();
+    split(&compress("gzip", b"a"), &[5]).into_iter().for_each(|chunk| decoder.push(chunk));
+    assert_eq!(decoder.pull(), Ok(Some("a".into())));
+}

@@ -67,7 +67,7 @@ fn awkward_secrets_are_masked() {
         ("pässwörd😀", r"«pässwörd😀» «p\u00e4ssw%C3%B6rd\ud83d\ude00»"),
         (r"a%41b\ncdef", r"«a%41b\ncdef» «a%2541b%5Cncdef» «a%41b\\ncdef»"),
         ("41abc/def", r"100%«41abc\/def»"),
-        ("\u{a0}abcdef", r"«\u00a0abcdef»"),
+        ("\u{80}abcdef", r"«\u0080abcdef»"),
         ("token/abc", r"DOMAIN\\«token\/abc»"),
     ] {
         assert_masks(&[secret], marked);
@@ -166,4 +166,9 @@ fn unmaskable_secrets_are_refused() {
 #[test]
 fn debug_shows_no_secret() {
     assert_eq!(format!("{:?}", needles(&[SECRET])), "Needles { .. }");
+}
+
+#[test]
+fn the_same_digits_in_another_order_are_another_number() {
+    assert_masks(&["12345678"], "21345678");
 }

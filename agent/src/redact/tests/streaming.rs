@@ -124,3 +124,15 @@ fn all_of_it_can_move_between_threads() {
     fn assert_send_and_sync<T: Send + Sync>() {}
     assert_send_and_sync::<(Redactor, GrpcRedactor, WebSocketRedactor, Decoder)>();
 }
+
+#[test]
+fn a_long_run_of_backslashes_keeps_its_pairing_at_every_depth() {
+    let needles = needles(&["/abcdefg"]);
+    for (before, count) in [(3, 12_000), (77, 12_345), (130, 17_001)] {
+        redact(
+            &needles,
+            format!("{}{}/abcdefg", "a".repeat(before), "\\".repeat(count)).as_bytes(),
+            &[11_002],
+        );
+    }
+}

@@ -29,7 +29,7 @@ tools:
   mine: {service: api, request: {method: PUT, path: /me, body: ['${repo}', '${user}']}}
   hook: {service: api, forward: /hook, arguments: {additionalProperties: true}}
   plain: {service: web, request: {path: /}}
-  narrow: {service: ruled, request: {path: /open}}
+  narrow: {service: ruled, request: {path: '/{id}'}, arguments: {properties: {id: {}}, required: [id]}}
   off: {service: api, disabled: true, request: {path: /}}";
 
 fn scope(values: &[(&str, &str)]) -> Scope {
@@ -99,7 +99,11 @@ fn a_redirect_leads_only_to_what_is_in_scope() {
         ("plain", "https://free.test/", Some("free.test:443/")),
         ("narrow", "/shut", None),
     ] {
-        let arguments = if name == "get" { json!({"id": 1}) } else { json!({}) };
+        let arguments = match name {
+            "get" => json!({"id": 1}),
+            "narrow" => json!({"id": "open"}),
+            _ => json!({}),
+        };
         let (from, _) = call(&scope, name, arguments).unwrap();
         let next = scope.decide_redirect(tool(&scope, name), &from, location).ok();
         let place = |it: &Permit| {
@@ -141,7 +145,7 @@ fn tools_have_limits_and_only_a_reader_is_prefetched() {
             ("'a b': {service: s, request: {path: /}}", "not a name"),
             ("t: {service: s, request: {path: /, body: {}}}", "a GET has no body"),
             (
-                "t: {service: s, request: {path: /}, prefetch: true, arguments: {additionalProperties: false}}",
+                "t: {service: s, request: {path: /}, prefetch: true, arguments: {additionalProperties: false, required: []}}",
                 "",
             ),
             (

@@ -61,6 +61,8 @@ fn only_listed_methods_pass_and_only_with_their_own_keys() {
         ["?v=1", ""].map(|query| verdict(&scope, &format!("POST a.test/rpc{query}"))),
         ["Mcp", "unreadable_request"]
     );
+    let ping = McpAsk::of(&Message::own("ping", Json::object()));
+    assert_eq!(json!(ping), json!({"method": "ping", "kind": "request"}));
     assert!(scope.reach_mcp("s", &Method::POST).is_ok() && scope.reach_mcp("other", &Method::POST).is_err());
 }
 
