@@ -9,7 +9,7 @@ mod read;
 mod record;
 mod report;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod verify;
 
 pub use key::{PublicKey, SigningKey};

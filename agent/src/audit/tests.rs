@@ -235,3 +235,8 @@ async fn requests_that_share_a_write_are_in_the_file_before_any_goes_on() {
     assert!(log.waiting() == 0 && log.seal());
     assert_eq!(desk.verify(fs::read(desk.path()).unwrap(), ""), Verdict::Sealed { records: 7 });
 }
+
+/// For tests of what takes a recorded permit.
+pub fn recorded(permit: crate::policy::Permit) -> Recorded {
+    Desk::new().create().allow(permit, |_| Record::default()).unwrap()
+}

@@ -3,7 +3,14 @@
 use http::Request;
 
 use super::*;
-use crate::policy::{Injection, SigV4};
+use crate::{
+    audit::tests::recorded,
+    policy::{
+        Injection, Scope, SigV4,
+        tests::{bind, permit},
+    },
+    text::Name,
+};
 
 fn secret(text: &str) -> Secret {
     Secret::new(text.as_bytes()).unwrap()
@@ -42,4 +49,42 @@ fn secrets_compare_by_value_and_only_an_object_is_read_as_json() {
 fn only_listed_headers_are_taken_for_credentials() {
     let found = ["x_api_key", "x-request-id"].map(|name| is_credential_header(&name.parse().unwrap()));
     assert_eq!(found, [true, false]);
+}
+
+/// A credential with these keys added, and its secret.
+fn keyring(more: &str, value: &str, previous: Option<&Keyring>) -> (Scope, Keyring) {
+    let policy = format!(
+        "credentials: {{k: {{hosts: [a.test], secret: {{kubernetes: {{name: n, key: k}}}}, inject: bearer, {more}}}}}
+services: {{a: {{host: a.test, credential: k, allow: [GET /]}}}}"
+    );
+    let (scope, store) = (bind(&policy, &[]).unwrap(), Store::in_state_dir("none".as_ref(), "none".into()));
+    store.set_cluster_secrets([(("n".into(), "k".into()), value.as_bytes().to_vec().into())].into());
+    let keyring = Keyring::load(&scope.policy.credentials, &store, &Name::default_workspace(), previous);
+    (scope, keyring.unwrap())
+}
+
+#[tokio::test]
+async fn a_key_serves_only_the_policy_that_it_was_loaded_for() {
+    let ((scope, first), (later_scope, later)) = {
+        let first = keyring("", "first-secret", None);
+        let later = keyring("inTools: true", "later-secret", Some(&first.1));
+        (first, later)
+    };
+    let [old, new] = [&scope, &later_scope].map(|it| recorded(permit(it, "GET a.test/")));
+    let [old_key, key] =
+        [(&first, &old), (&later, &new)].map(|(ring, it)| ring.key_for(it).unwrap().unwrap());
+    assert!(later.key_for(&old).is_err());
+    assert_eq!(
+        [key.for_template(&new), key.for_template(&old), old_key.for_template(&old)],
+        [Some("later-secret"), None, None]
+    );
+    let pass = async |permit| {
+        key.pass(permit, &scope.parameters, || unreachable!()).await.ok().map(|it| it.value.clone())
+    };
+    assert!(pass(&new).await == Some(secret("later-secret")) && pass(&old).await.is_none());
+
+    assert_eq!(later.needles().mask(b"first-secret later-secret").map(|(_, masks)| masks), Some(2));
+    assert!(!later.holds_the_same(&first) && later.holds_the_same(&keyring("", "later-secret", None).1));
+    let (scope, disabled) = keyring("disabled: true", "first-secret", None);
+    assert!(disabled.key_for(&permit(&scope, "GET a.test/")).is_err());
 }

@@ -102,8 +102,14 @@ fn mask_value(name: &HeaderName, value: &[u8], needles: &NeedleSet) -> Option<(V
 /// For a response's head, and its trailers too.
 pub fn contain_inbound(headers: &mut HeaderMap, exchange: &Exchange) {
     let needles = exchange.needles().map(|it| it.now());
-    let needles = needles.as_deref();
-    let drop_cookies = needles.is_some() && !exchange.permit.service().keep_set_cookie;
+    let masked =
+        screen(headers, needles.as_deref().map(AsRef::as_ref), exchange.permit.service().keep_set_cookie);
+    exchange.note_masks(masked, "in a header");
+}
+
+/// Gives the number of masks.
+fn screen(headers: &mut HeaderMap, needles: Option<&NeedleSet>, keep_set_cookie: bool) -> u64 {
+    let drop_cookies = needles.is_some() && !keep_set_cookie;
     let holds_secret = |name: &HeaderName| needles.is_some_and(|it| it.occurs_ignoring_case(name.as_ref()));
     let mut masked = headers.keys().filter(|name| holds_secret(name)).count() as u64;
     let any_name_holds_secret = masked > 0;
@@ -120,5 +126,8 @@ pub fn contain_inbound(headers: &mut HeaderMap, exchange: &Exchange) {
             masked += count;
         }
     }
-    exchange.note_masks(masked, "in a header");
+    masked
 }
+
+#[cfg(test)]
+mod tests;

@@ -187,3 +187,36 @@ fn what_cannot_be_signed_is_refused() {
     }
     signed(&signer("service", SUITE_KEY), "a.test", &long[..MAX_TARGET_BYTES]);
 }
+
+#[test]
+fn the_payload_is_stood_for_as_each_service_takes_it() {
+    for (service, has_body, payload) in [
+        ("s3", false, Some(Signer::hash(b""))),
+        ("s3", true, Some(UNSIGNED_PAYLOAD.into())),
+        ("lambda", true, None),
+    ] {
+        assert_eq!(signer(service, SUITE_KEY).prepare(&mut head("PUT /"), has_body), Ok(payload));
+    }
+    let prepares = |request: &str| signer("s3", SUITE_KEY).prepare(&mut head(request), true).is_ok();
+    assert!(!prepares("PUT /\nx-amz-content-sha256: abc"));
+    assert_eq!(
+        [0, 1].map(|over| prepares(&format!("GET /a?{}", "b".repeat(MAX_TARGET_BYTES - 2 + over)))),
+        [true, false]
+    );
+}
+
+#[test]
+fn a_signature_follows_the_origins_clock_and_leaves_out_only_an_empty_length() {
+    let signer = signer("service", SUITE_KEY);
+    assert!(signer.spellings() == [Secret::new(SUITE_KEY.as_bytes()).unwrap()]);
+    signer.set_clock(&head("GET /\ndate: Sun, 06 Nov 2044 08:49:37 GMT").headers);
+    for (length, signed) in [(0, "host;x-a;"), (1, "content-length;host;x-a;")] {
+        let mut head = head(&format!("PUT /\ncontent-length: {length}\nx-a: 0"));
+        signer.sign(&mut head, &HeaderValue::from_static("a.test"), UNSIGNED_PAYLOAD).unwrap();
+        let authorization = head.headers["authorization"].to_str().unwrap();
+        assert!(
+            authorization.contains("/20441106/") && authorization.contains(&format!("={signed}")),
+            "{authorization}"
+        );
+    }
+}
