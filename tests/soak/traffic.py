@@ -1,9 +1,10 @@
 """Mixed traffic, and attempts to get round the lock, until its input ends. Prints a line for each sight of the key."""
-import base64, http.client, itertools, socket, subprocess, sys, threading, time
+import base64, http.client, itertools, socket, ssl, subprocess, sys, threading, time
 
 run, key = sys.argv[1], bytes.fromhex(sys.argv[2])
 spellings = [key[-12:], base64.b64encode(key)[4:-4], key.hex().encode()]
 numbers = itertools.count()
+tls = ssl.create_default_context()
 
 
 def inspect(received):
@@ -12,7 +13,7 @@ def inspect(received):
 
 
 def exchange(method, route, times=1, body=None, limit=None, host="api.test"):
-    connection = http.client.HTTPSConnection(host, timeout=3)
+    connection = http.client.HTTPSConnection(host, timeout=3, context=tls)
     try:
         for _ in range(times):
             connection.request(method, f"/{route}/{run}-{next(numbers)}", body)

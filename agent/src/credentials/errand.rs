@@ -11,6 +11,7 @@ use http::{
     HeaderMap, HeaderValue, Method, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, DATE, IntoHeaderName, RETRY_AFTER, USER_AGENT},
 };
+use httpdate::parse_http_date;
 use serde::de::DeserializeOwned;
 use zeroize::Zeroizing;
 
@@ -108,7 +109,10 @@ impl Answer {
         let text = |name: &str| self.headers.get(name)?.to_str().ok();
         let now = date(&self.headers).unwrap_or_else(SystemTime::now);
         let retry_after = text(RETRY_AFTER.as_str()).and_then(|it| {
-            it.parse().ok().map(Duration::from_secs).or_else(|| parse_date(it)?.duration_since(now).ok())
+            it.parse()
+                .ok()
+                .map(Duration::from_secs)
+                .or_else(|| parse_http_date(it).ok()?.duration_since(now).ok())
         });
         let reset = text("x-ratelimit-reset").filter(|_| text("x-ratelimit-remaining") == Some("0"));
         let reset =
@@ -181,16 +185,7 @@ pub(super) fn unix(time: SystemTime) -> u64 {
 }
 
 pub(super) fn date(headers: &HeaderMap) -> Option<SystemTime> {
-    parse_date(headers.get(DATE)?.to_str().ok()?)
-}
-
-/// Such as `Sun, 06 Nov 1994 08:49:37 GMT`.
-fn parse_date(text: &str) -> Option<SystemTime> {
-    const MONTHS: [&str; 12] =
-        ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-    let [_, day, month, year, time, "GMT"] = text.split(' ').collect::<Vec<_>>()[..] else { return None };
-    let month = MONTHS.iter().position(|it| *it == month)? + 1;
-    humantime::parse_rfc3339(&format!("{year}-{month:02}-{day}T{time}Z")).ok()
+    parse_http_date(headers.get(DATE)?.to_str().ok()?).ok()
 }
 
 #[cfg(test)]

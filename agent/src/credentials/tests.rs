@@ -83,8 +83,14 @@ async fn a_key_serves_only_the_policy_that_it_was_loaded_for() {
     };
     assert!(pass(&new).await == Some(secret("later-secret")) && pass(&old).await.is_none());
 
-    assert_eq!(later.needles().mask(b"first-secret later-secret").map(|(_, masks)| masks), Some(2));
     assert!(!later.holds_the_same(&first) && later.holds_the_same(&keyring("", "later-secret", None).1));
     let (scope, disabled) = keyring("disabled: true", "first-secret", None);
     assert!(disabled.key_for(&permit(&scope, "GET a.test/")).is_err());
+}
+
+#[test]
+fn a_replaced_secret_stays_masked() {
+    let secrets = ["first-secret", "later-secret", "third-secret"];
+    let last = secrets.iter().fold(None, |previous, value| Some(keyring("", value, previous.as_ref()).1));
+    assert_eq!(last.unwrap().needles().mask(secrets.join(" ").as_bytes()).map(|(_, masks)| masks), Some(3));
 }

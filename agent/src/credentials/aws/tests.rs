@@ -209,14 +209,14 @@ fn the_payload_is_stood_for_as_each_service_takes_it() {
 fn a_signature_follows_the_origins_clock_and_leaves_out_only_an_empty_length() {
     let signer = signer("service", SUITE_KEY);
     assert!(signer.spellings() == [Secret::new(SUITE_KEY.as_bytes()).unwrap()]);
-    signer.set_clock(&head("GET /\ndate: Sun, 06 Nov 2044 08:49:37 GMT").headers);
+    let ahead = |hours| SystemTime::now() + std::time::Duration::from_hours(hours);
+    signer.set_clock(&head(&format!("GET /\ndate: {}", httpdate::fmt_http_date(ahead(12)))).headers);
+    let earliest = humantime::format_rfc3339_seconds(ahead(11)).to_string().replace(['-', ':'], "");
     for (length, signed) in [(0, "host;x-a;"), (1, "content-length;host;x-a;")] {
         let mut head = head(&format!("PUT /\ncontent-length: {length}\nx-a: 0"));
         signer.sign(&mut head, &HeaderValue::from_static("a.test"), UNSIGNED_PAYLOAD).unwrap();
         let authorization = head.headers["authorization"].to_str().unwrap();
-        assert!(
-            authorization.contains("/20441106/") && authorization.contains(&format!("={signed}")),
-            "{authorization}"
-        );
+        assert!(authorization.contains(&format!("={signed}")), "{authorization}");
+        assert!(head.headers["x-amz-date"] > earliest);
     }
 }

@@ -22,7 +22,7 @@ services: {a: {host: a.test, credential: k}, b: {host: b.test, keepClientCredent
         prepare_outbound(&mut outbound, service);
         assert_eq!(outbound, headers(&format!("{kept} {more}")));
     }
-    assert_eq!(size(&headers("abc:de f:g")), 7);
+    assert_eq!(size(&headers("abc:de f:g h:i")), 9);
     assert!(!is_grpc(&headers("content-type:application/grpc-web")));
     let mut upgrade = headers("upgrade:websocket");
     assert!(!is_websocket(&upgrade));
