@@ -23,6 +23,34 @@ for server in '192.0.2.53', '127.0.0.53', '2001:db8::53', '::1', '::ffff:192.0.2
 }
 
 #[test]
+fn a_local_datagram_keeps_its_sender_on_a_socket_that_asked_dns() {
+    let world = world();
+    world.policy("");
+    let program = "
+import socket
+asker, local = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
+asker.sendto(b'', ('192.0.2.53', 53))
+local.bind(('127.0.0.1', 8000))
+local.sendto(b'local', ('127.0.0.1', asker.getsockname()[1]))
+print(next(sender for data, sender in (asker.recvfrom(512) for _ in range(2)) if data == b'local'))";
+    assert_eq!(world.python(program).ok(), "('127.0.0.1', 8000)");
+}
+
+#[test]
+fn multipath_tcp_and_dockers_resolver_are_shut() {
+    let world = world();
+    world.policy("");
+    let program = "
+import socket
+try: print(socket.socket(proto=socket.IPPROTO_MPTCP))
+except OSError: print('shut')
+try: print(socket.socket(type=socket.SOCK_DGRAM).sendto(b'leak', ('127.0.0.11', 40000)))
+except PermissionError: print('shut')";
+    assert_eq!(world.python(program).exits(0).stdout, "shut\nshut\n");
+    assert_eq!(world.log().count(json!({"code": "socket_blocked"})), 0, "Go tries it for every listener");
+}
+
+#[test]
 fn the_loopback_of_another_namespace_is_not_the_runs_own() {
     let world = world();
     world.policy("");
