@@ -11,6 +11,7 @@ use postern::{
 
 use crate::percentile;
 
+const ROUNDS: usize = 9;
 const DECISIONS: usize = 200_000;
 
 /// With `N` for each rule's number: the rule, and a path that it allows.
@@ -20,8 +21,8 @@ const SHAPES: [(&str, &str); 3] = [
     ("/packages/lib-N-*.whl", "/packages/lib-N-1.2.3.whl"),
 ];
 
-/// In nanoseconds. The requests go round all the rules, in an order that no cache foresees.
-fn decision_cost((rule, path): (&str, &str), rules: usize) -> f64 {
+/// Times a round, in nanoseconds a decision. The requests visit all the rules, in an order that no cache foresees.
+fn timer((rule, path): (&str, &str), rules: usize) -> impl Fn() -> f64 {
     let numbered = |text: &str, number: usize| text.replace('N', &number.to_string());
     let allow: String = (0..rules).map(|number| format!("    - GET {}\n", numbered(rule, number))).collect();
     let yaml = format!("version: 1\nservices:\n  api:\n    host: api.test\n    allow:\n{allow}");
@@ -30,7 +31,7 @@ fn decision_cost((rule, path): (&str, &str), rules: usize) -> f64 {
     let (scope, to) = (Scope::new(policy, [].into()).unwrap(), Authority::parse("api.test", 443).unwrap());
     let paths: Vec<String> = (0..DECISIONS).map(|turn| numbered(path, turn * 7919 % rules)).collect();
 
-    let round = |_| {
+    move || {
         let began = Instant::now();
         for path in &paths {
             assert!(
@@ -38,14 +39,15 @@ fn decision_cost((rule, path): (&str, &str), rules: usize) -> f64 {
             );
         }
         began.elapsed().as_secs_f64() * 1e9 / DECISIONS as f64
-    };
-    percentile(&Vec::from_iter((0..5).map(round)), 0.5)
+    }
 }
 
 pub fn run() {
     println!("| Rules like | Among 100 (ns) | Among 10,000 (ns) | Ratio |\n|---|--:|--:|--:|");
     for shape in SHAPES {
-        let [few, many] = [100, 10_000].map(|rules| decision_cost(shape, rules));
+        let (few, many) = (timer(shape, 100), timer(shape, 10_000));
+        let (few, many): (Vec<f64>, Vec<f64>) = (0..ROUNDS).map(|_| (few(), many())).unzip();
+        let (few, many) = (percentile(&few, 0.5), percentile(&many, 0.5));
         println!("| `{}` | {few:.0} | {many:.0} | {:.2}× |", shape.0, many / few);
     }
 }

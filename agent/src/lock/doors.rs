@@ -60,6 +60,8 @@ fn bind_pair(address: IpAddr) -> io::Result<(TcpListener, UdpSocket)> {
     let (tcp, dns) = (TcpListener::bind((address, 0))?, UdpSocket::bind((address, 0))?);
     rustix::net::listen(&tcp, BACKLOG)?;
     sys::keep_syns(&tcp)?;
+    // Loopback never congests, and a node's default of BBR would pace it with timers. Every kernel has Reno.
+    rustix::net::sockopt::set_tcp_congestion(&tcp, "reno")?;
     tcp.set_nonblocking(true)?;
     dns.set_nonblocking(true)?;
     Ok((tcp, dns))

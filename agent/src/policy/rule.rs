@@ -2,6 +2,7 @@
 
 use http::Method;
 use memchr::memmem;
+use smallvec::SmallVec;
 
 use super::{
     Flaw,
@@ -12,9 +13,12 @@ use crate::{refusal::Refusal, text::quoted};
 const MAX_RULE_BYTES: usize = 4096;
 const FORM: &str = "write it like `GET /v1/**`, or `\"* /v1/**\"` for any method";
 
+/// Short text lies where it is used, as among many rules each pointer followed is a cache miss.
+pub type Piece = SmallVec<[u8; 16]>;
+
 pub struct Rule {
     /// Empty for any.
-    methods: Vec<Method>,
+    methods: SmallVec<[Method; 1]>,
     pub path: String,
     query: Vec<(String, Glob)>,
 }
@@ -37,7 +41,11 @@ impl Rule {
             let name = String::from_utf8_lossy(&decode_form(name)).into_owned();
             (name, Glob::new(value, |piece| fold(decode_form(piece), effect)))
         });
-        Ok(Self { methods: parse_methods(methods)?, path: parse_path(path)?, query: conditions.collect() })
+        Ok(Self {
+            methods: parse_methods(methods)?.into(),
+            path: parse_path(path)?,
+            query: conditions.collect(),
+        })
     }
 
     /// Everything but the path, which the rule set has matched.
@@ -119,15 +127,15 @@ fn parse_path(text: &str) -> Result<String, Flaw> {
 
 /// Literal pieces, with `*` between them.
 #[derive(PartialEq, Eq)]
-pub struct Glob(Vec<Vec<u8>>);
+pub struct Glob(SmallVec<[Piece; 2]>);
 
 impl Glob {
     pub fn new(pattern: &str, key: impl Fn(&str) -> Vec<u8>) -> Self {
-        Self(pattern.split('*').map(key).collect())
+        Self(pattern.split('*').map(|piece| Piece::from_slice(&key(piece))).collect())
     }
 
     pub fn prefix(&self) -> &[u8] {
-        self.0.first().map_or(&[], Vec::as_slice)
+        self.0.first().map_or(&[], Piece::as_slice)
     }
 
     pub fn matches(&self, text: &[u8]) -> bool {

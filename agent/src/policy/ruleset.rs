@@ -3,10 +3,11 @@
 use std::{collections::HashMap, sync::Arc};
 
 use http::Method;
+use smallvec::SmallVec;
 
 use super::{
     path::{Effect, Target},
-    rule::{Glob, Rule},
+    rule::{Glob, Piece, Rule},
 };
 
 /// A rule, and whose it is.
@@ -25,14 +26,37 @@ pub struct RuleSet {
 
 #[derive(Default)]
 struct Node {
-    literals: HashMap<Vec<u8>, usize>,
-    /// By the text before the first `*`.
-    globs: HashMap<Vec<u8>, Vec<(Glob, usize)>>,
-    prefix_lengths: Vec<usize>,
+    /// Most nodes have one literal child at most, which takes no table.
+    first_literal: Option<(Piece, usize)>,
+    more: Option<Box<Branches>>,
     /// Where `**` leads.
     any_depth: Option<usize>,
     is_any_depth: bool,
-    ends: Vec<End>,
+    ends: SmallVec<[End; 1]>,
+}
+
+#[derive(Default)]
+struct Branches {
+    literals: HashMap<Piece, usize>,
+    /// By the text before the first `*`.
+    globs: HashMap<Piece, SmallVec<[(Glob, usize); 1]>>,
+    prefix_lengths: Vec<usize>,
+}
+
+impl Node {
+    fn literal(&self, key: &[u8]) -> Option<usize> {
+        let first = self.first_literal.as_ref().filter(|(first, _)| **first == *key);
+        first.map(|(_, child)| child).or_else(|| self.more.as_ref()?.literals.get(key)).copied()
+    }
+}
+
+impl Branches {
+    fn globs_matching(&self, key: &[u8]) -> impl Iterator<Item = usize> {
+        // `*` needs something to stand for: `/items/*` is not the list at `/items/`.
+        let prefixes = self.prefix_lengths.iter().filter(|_| !key.is_empty());
+        let globs = prefixes.filter_map(|length| self.globs.get(key.get(..*length)?)).flatten();
+        globs.filter(|(glob, _)| glob.matches(key)).map(|(_, child)| *child)
+    }
 }
 
 struct End {
@@ -63,16 +87,21 @@ impl RuleSet {
             *node.any_depth.get_or_insert(fresh)
         } else if segment.contains('*') {
             let glob = Glob::new(segment, |piece| effect.key(piece).into_owned());
-            if !node.prefix_lengths.contains(&glob.prefix().len()) {
-                node.prefix_lengths.push(glob.prefix().len());
+            let more = node.more.get_or_insert_default();
+            if !more.prefix_lengths.contains(&glob.prefix().len()) {
+                more.prefix_lengths.push(glob.prefix().len());
             }
-            let siblings = node.globs.entry(glob.prefix().to_vec()).or_default();
+            let siblings = more.globs.entry(glob.prefix().into()).or_default();
             siblings.iter().find(|(known, _)| *known == glob).map(|(_, child)| *child).unwrap_or_else(|| {
                 siblings.push((glob, fresh));
                 fresh
             })
         } else {
-            *node.literals.entry(effect.key(segment).into_owned()).or_insert(fresh)
+            let key = Piece::from_slice(&effect.key(segment));
+            match node.first_literal.get_or_insert_with(|| (key.clone(), fresh)) {
+                (first, child) if *first == key => *child,
+                _ => *node.more.get_or_insert_default().literals.entry(key).or_insert(fresh),
+            }
         };
         if child == fresh {
             self.nodes.push(Node { is_any_depth: segment == "**", ..Node::default() });
@@ -112,11 +141,8 @@ impl RuleSet {
             let key = self.effect.key(segment);
             for index in current.drain(..) {
                 let node = &self.nodes[index];
-                // `*` needs something to stand for: `/items/*` is not the list at `/items/`.
-                let prefixes = node.prefix_lengths.iter().filter(|_| !key.is_empty());
-                let globs = prefixes.filter_map(|length| node.globs.get(key.get(..*length)?)).flatten();
-                let children = globs.filter(|(glob, _)| glob.matches(&key)).map(|(_, child)| *child);
-                let children = children.chain(node.literals.get(&*key).copied());
+                let children =
+                    node.more.iter().flat_map(|more| more.globs_matching(&key)).chain(node.literal(&key));
                 children
                     .chain(node.is_any_depth.then_some(index))
                     .for_each(|child| self.reach(child, &mut next));
