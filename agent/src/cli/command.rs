@@ -88,7 +88,7 @@ impl CommandArguments {
         let view = self.view(policy, documents, config)?;
         if let Some(folder) = view.working_dir.as_ref().filter(|folder| !user.may(3, folder)) {
             tell(&format!(
-                "note: {} may not write to {}: change its owner, or choose another --user",
+                "note: the user `{}` may not write to {}: change its owner, or choose another --user",
                 user.name,
                 folder.display()
             ));
