@@ -168,6 +168,7 @@ impl CommandArguments {
         let plan = MountPlan {
             working_dir: Some(working_dir),
             shares,
+            substitutes: Vec::new(),
             hidden: resolve_existing(hidden),
             read_only,
             provided_files: provided_files(),

@@ -20,7 +20,7 @@ mod user;
 pub use cgroup_guard::CgroupGuard;
 pub use control::Job;
 pub use init::init;
-pub use mounts::{MountPlan, Share};
+pub use mounts::{MountPlan, Share, Substitute};
 pub use parent::{INIT_COMMAND, Sandbox};
 pub use paths::POSTERN_FOLDER;
 pub use probe::{PROBE_HOST, ProbeResult};

@@ -13,7 +13,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::{
+    fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx},
+    mount::{MountFlags, MountPropagationFlags, mount, mount_change},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -48,6 +51,15 @@ pub struct Share {
     pub writable: bool,
 }
 
+/// A file or folder of the machine that the command sees at another path.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Substitute {
+    pub source: PathBuf,
+    /// Made if it is missing. Inside a writable share, it cannot be moved aside.
+    pub target: PathBuf,
+    pub writable: bool,
+}
+
 /// The description of a sandbox's filesystem. No path in it contains a symbolic link.
 #[derive(Default, Serialize, Deserialize)]
 pub struct MountPlan {
@@ -55,6 +67,8 @@ pub struct MountPlan {
     pub working_dir: Option<PathBuf>,
     /// The paths that the user named. Unlike the working directory, their sockets stay in reach.
     pub shares: Vec<Share>,
+    /// These go on top of a share or a private folder at the same path.
+    pub substitutes: Vec<Substitute>,
     /// Paths that cannot be opened, even inside a share.
     pub hidden: Vec<PathBuf>,
     /// Paths that cannot be changed, even inside a writable share.
@@ -71,6 +85,8 @@ pub(super) type ProvidedFiles = BTreeMap<String, File>;
 struct Layer {
     target: PathBuf,
     content: LayerContent,
+    /// Whether the folders above it are to be kept from being renamed.
+    stays_in_place: bool,
 }
 
 enum LayerContent {
@@ -145,6 +161,9 @@ impl MountPlan {
         mount("proc", "/proc", "proc", proc_flags, None).context("cannot mount /proc")?;
         build_dev(devices).context("cannot build /dev")?;
         for layer in layers {
+            if layer.stays_in_place {
+                self.keep_in_place(&layer.target)?;
+            }
             layer
                 .mount()
                 .with_context(|| format!("cannot mount {}", layer.target.display()))?;
@@ -182,13 +201,18 @@ impl MountPlan {
                     .entry(closed.into())
                     .or_insert("mode=755".into());
             }
-            share_layers.push(Layer::of_share(share)?);
+            share_layers.push(Layer::of(&share.path, &share.path, share.writable)?);
+        }
+        for substitute in &self.substitutes {
+            share_layers.push(Layer {
+                stays_in_place: true,
+                ..Layer::of(&substitute.source, &substitute.target, substitute.writable)?
+            });
         }
 
         let mut layers = Vec::new();
         for (target, options) in tmpfs_options {
-            let content = LayerContent::Tmpfs { options };
-            layers.push(Layer { target, content });
+            layers.push(Layer::new(target, LayerContent::Tmpfs { options }));
         }
         layers.extend(share_layers);
         // The sort is stable, so a share goes on top of a private folder at the same path.
@@ -211,13 +235,19 @@ impl MountPlan {
         Ok(files)
     }
 
-    /// Hides `path`, or makes it read-only.
-    fn protect(&self, path: &Path) -> Result<()> {
+    /// Keeps the command from renaming any folder on the way to `path`.
+    fn keep_in_place(&self, path: &Path) -> Result<()> {
         for share in self.all_shares() {
             if share.writable && path.starts_with(&share.path) {
                 prevent_renaming_between(&share.path, path)?;
             }
         }
+        Ok(())
+    }
+
+    /// Hides `path`, or makes it read-only.
+    fn protect(&self, path: &Path) -> Result<()> {
+        self.keep_in_place(path)?;
         let is_hidden = self.hidden.iter().any(|hidden| hidden == path);
         if !is_hidden {
             make_read_only(path)
@@ -230,18 +260,24 @@ impl MountPlan {
 }
 
 impl Layer {
-    fn of_share(share: Share) -> Result<Self> {
-        let source = DetachedMount::of(&share.path)?;
-        source.restrict(!share.writable)?;
-        let content = if share.path.is_dir() {
-            LayerContent::Folder(source)
-        } else {
-            LayerContent::File(source)
-        };
-        Ok(Self {
-            target: share.path,
+    fn new(target: PathBuf, content: LayerContent) -> Self {
+        Self {
+            target,
             content,
-        })
+            stays_in_place: false,
+        }
+    }
+
+    /// Shows the machine's `source` at `target`.
+    fn of(source: &Path, target: &Path, writable: bool) -> Result<Self> {
+        let copy = DetachedMount::of(source)?;
+        copy.restrict(!writable)?;
+        let content = if source.is_dir() {
+            LayerContent::Folder(copy)
+        } else {
+            LayerContent::File(copy)
+        };
+        Ok(Self::new(target.to_owned(), content))
     }
 
     fn mount(&self) -> Result<()> {
@@ -284,9 +320,17 @@ fn prevent_renaming_between(share: &Path, path: &Path) -> Result<()> {
         .take_while(|folder| folder.starts_with(share) && *folder != share)
         .collect();
     for folder in innermost_first.into_iter().rev() {
-        DetachedMount::of(folder)?.attach_folder(folder)?;
+        if !is_mount_point(folder)? {
+            DetachedMount::of(folder)?.attach_folder(folder)?;
+        }
     }
     Ok(())
+}
+
+fn is_mount_point(folder: &Path) -> Result<bool> {
+    let status = statx(CWD, folder, AtFlags::empty(), StatxFlags::empty())
+        .with_context(|| format!("cannot find {}", folder.display()))?;
+    Ok(status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 fn take_devices() -> Result<Vec<Layer>> {
@@ -295,7 +339,7 @@ fn take_devices() -> Result<Vec<Layer>> {
         let target = Path::new("/dev").join(name);
         if target.exists() {
             let content = LayerContent::File(DetachedMount::of(&target)?);
-            devices.push(Layer { target, content });
+            devices.push(Layer::new(target, content));
         }
     }
     Ok(devices)

@@ -4,10 +4,15 @@ use std::{
     env,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
+    thread,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use nix::unistd;
+use rustix::{
+    process::{Gid, Uid},
+    thread::{set_thread_groups, set_thread_res_gid, set_thread_res_uid},
+};
 use serde::{Deserialize, Serialize};
 
 use super::paths::POSTERN_FOLDER;
@@ -77,6 +82,27 @@ impl User {
             }
         }
         Ok(user)
+    }
+
+    /// Does `work` with this user's rights to files, and not root's. Threads and programs that
+    /// `work` starts have the same rights.
+    pub fn act<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        if !rustix::process::geteuid().is_root() {
+            return work();
+        }
+        // To the kernel, each thread has ids of its own.
+        let as_user = || {
+            let uid = Uid::from_raw(self.uid);
+            let gid = Gid::from_raw(self.gid);
+            set_thread_groups(&[])?;
+            set_thread_res_gid(gid, gid, gid)?;
+            set_thread_res_uid(uid, uid, uid)?;
+            work()
+        };
+        thread::scope(|scope| {
+            let worker = thread::Builder::new().spawn_scoped(scope, as_user)?;
+            worker.join().map_err(|_| anyhow!("a thread failed"))?
+        })
     }
 
     pub fn can_enter(&self, folder: &Path) -> bool {
