@@ -11,6 +11,7 @@ mod containers;
 mod credentials;
 mod daemon;
 mod dns;
+mod during;
 mod graphql;
 mod hooks;
 mod inspection;

@@ -70,6 +70,7 @@ impl Coalescer {
             event: record.event,
             decision: record.decision,
             code: record.code,
+            quiet: record.quiet,
             detail: Some("various".into()),
             ..Record::default()
         })

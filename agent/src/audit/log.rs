@@ -13,11 +13,15 @@ use std::{
     io::{self, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
-    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
+    },
     time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 pub use recorded::RecordedPermit;
 use serde_json::json;
@@ -28,7 +32,10 @@ use super::{
     coalesce::{Admission, Coalescer},
     record::{Decision, Entry, LogName, Record, RecordKind},
 };
-use crate::{error::ErrorCode, policy::Destination};
+use crate::{
+    error::ErrorCode,
+    policy::{Destination, QuietRules},
+};
 
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -38,6 +45,7 @@ pub struct AuditLog {
     file: File,
     settings: LogSettings,
     state: Mutex<State>,
+    quiet_rules: ArcSwap<QuietRules>,
     /// How many requests wait for their batch to be written.
     waiting_requests: AtomicUsize,
     /// These two change only while `state` is held. They are outside it because a write to a stuck
@@ -166,6 +174,7 @@ impl AuditLog {
                 tail: Tail::empty(),
                 coalescer: Coalescer::default(),
             }),
+            quiet_rules: ArcSwap::default(),
             waiting_requests: AtomicUsize::new(0),
             sealed: AtomicBool::new(false),
             failing: AtomicBool::new(false),
@@ -227,6 +236,32 @@ impl AuditLog {
     /// Records any other event. Returns the record's id or, for a refusal in a flood, the id of the
     /// record under which the refusal is counted. Returns `None` if the event was lost.
     pub fn record(&self, record: &Record) -> Option<u64> {
+        if self.is_expected(record) {
+            return self.write_event(&Record {
+                quiet: Some(true),
+                ..record.clone()
+            });
+        }
+        self.write_event(record)
+    }
+
+    /// Sets which refusals are marked `quiet` from now on.
+    pub fn set_quiet_rules(&self, rules: Arc<QuietRules>) {
+        self.quiet_rules.store(rules);
+    }
+
+    fn is_expected(&self, record: &Record) -> bool {
+        if record.is_refusal()
+            && let Some(code) = record.code
+            && let Some(host) = &record.host
+        {
+            let path = record.path.as_deref();
+            return self.quiet_rules.load().matches(code, host, path);
+        }
+        false
+    }
+
+    fn write_event(&self, record: &Record) -> Option<u64> {
         self.settings.observer.event(record);
         let mut state = self.state.lock();
         let written = self.append_or_count(&mut state, record);

@@ -134,6 +134,8 @@ pub struct Record<'a> {
     pub request: Option<u64>,
     pub decision: Option<Decision>,
     pub code: Option<ErrorCode>,
+    /// True for a refusal that the policy's `quiet` key expects.
+    pub quiet: Option<bool>,
     pub service: Option<Name>,
     pub rule: Option<Cow<'a, str>>,
     pub method: Option<Cow<'a, str>>,
@@ -225,6 +227,10 @@ impl<'a> Record<'a> {
         self.decision == Some(Decision::Refused)
     }
 
+    pub fn is_quiet(&self) -> bool {
+        self.quiet == Some(true)
+    }
+
     /// Shortens text that a run chose.
     pub fn truncate_text(text: Cow<'a, str>) -> Cow<'a, str> {
         if text.len() <= MAX_TEXT_BYTES {
@@ -284,6 +290,7 @@ impl<'a> Record<'a> {
         let fields = [
             field("request", self.request),
             field("code", self.code.map(ErrorCode::code)),
+            field("quiet", self.quiet),
             field("service", self.service.as_ref()),
             field("rule", in_quotes(&self.rule)),
             field("auth", self.auth.as_ref()),

@@ -179,6 +179,9 @@ fn stripped_notice(record: &Record) -> Option<String> {
 }
 
 fn refusal_notice(record: &Record, hints: &Hints) -> Option<String> {
+    if record.is_quiet() {
+        return None;
+    }
     let code = record.code?;
     let decision = record.decision?;
     let only_counts_repeats = record.count.is_some();

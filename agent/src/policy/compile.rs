@@ -11,6 +11,7 @@ use super::{
     credential::Credential,
     loopback::{LoopbackServices, MAX_LOOPBACK_ENDPOINTS},
     preset,
+    quiet::QuietRules,
     service::{Service, ServiceContext, Transport},
     spec::{CredentialSpec, InboundSpec, PolicySpec, ServiceSpec},
 };
@@ -58,6 +59,7 @@ pub struct Policy {
     pub tools: Vec<Arc<HttpTool>>,
     /// Each open port, with a range that may connect to it.
     pub inbound: Vec<(u16, IpNet)>,
+    pub quiet: Arc<QuietRules>,
     pub(super) parameters: DeclaredParameters,
 }
 
@@ -135,6 +137,7 @@ impl Policy {
         };
         let tools = compile_tools(&spec.tools, &tool_context, diagnostics);
         let inbound = read_inbound(&spec.inbound, context, diagnostics);
+        let quiet = QuietRules::read(&spec.quiet, &section("quiet"), diagnostics);
         let loopback = LoopbackServices::of(&services);
         if loopback.is_over_limit && !context.live {
             let problem = format!(
@@ -154,6 +157,7 @@ impl Policy {
             credentials: credentials.into_values().flatten().collect(),
             tools,
             inbound,
+            quiet: Arc::new(quiet),
             parameters,
         }
     }

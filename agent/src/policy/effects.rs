@@ -131,6 +131,7 @@ pub fn only_narrows(old: &PolicySpec, new: &PolicySpec) -> bool {
             .iter()
             .all(|(name, credential)| is_credential_kept(old.credentials.get(name), credential))
         && services_only_narrow
+        && is_subset(&new.quiet, &old.quiet)
         && new.inbound.iter().all(|port| old.inbound.contains(port))
         && new
             .tools

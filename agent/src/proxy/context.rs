@@ -39,6 +39,7 @@ impl RunContext {
         memory: MemoryAccount,
         tasks: Tasks,
     ) -> Self {
+        audit.set_quiet_rules(snapshot.policy.compiled.quiet.clone());
         Self {
             approvals: Approvals::new(audit.clone()),
             stripped_credentials: StrippedCredentials::default(),
@@ -67,6 +68,8 @@ impl RunContext {
     }
 
     pub fn set_snapshot(&self, snapshot: Arc<PolicySnapshot>) {
+        let quiet_rules = snapshot.policy.compiled.quiet.clone();
+        self.audit.set_quiet_rules(quiet_rules);
         self.snapshot.store(snapshot);
         self.snapshot_replaced.notify_waiters();
     }

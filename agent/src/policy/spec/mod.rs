@@ -40,6 +40,9 @@ pub struct PolicySpec {
     /// TCP ports that may be connected to from outside. What crosses them is neither capped nor recorded.
     pub inbound: Vec<InboundSpec>,
     pub limits: LimitsSpec,
+    /// Hosts and paths, such as `example.com/events/**`, whose refusals are recorded and not printed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quiet: Vec<String>,
 }
 
 #[skip_serializing_none]
