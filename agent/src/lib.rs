@@ -17,6 +17,13 @@ pub mod daemon;
 
 pub mod learn;
 
+// What `postern run` finds and guards on the user's machine.
+pub mod compose;
+
+pub mod profiles;
+
+pub mod workdir;
+
 // Runs: how a workload becomes one, and its lifecycle.
 pub mod enroll;
 

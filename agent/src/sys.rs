@@ -13,6 +13,7 @@ use std::{
     process::Command,
 };
 
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, raise, sigaction};
 use rustix::net::{AddressFamily, SocketType};
 
 /// Turns a system call's negative result into the error in `errno`.
@@ -138,6 +139,17 @@ pub fn netns_cookie(socket: impl AsFd) -> io::Result<u64> {
     Ok(u64::from_ne_bytes(cookie))
 }
 
+/// The supplementary groups that the peer of a Unix socket had when it connected.
+pub fn peer_groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
+    const SO_PEERGROUPS: i32 = 59;
+    const NGROUPS_MAX: usize = 65_536;
+    let mut groups = vec![0_u32; NGROUPS_MAX];
+    let buffer = bytemuck::cast_slice_mut(&mut groups);
+    let filled = getsockopt(socket.as_fd(), libc::SOL_SOCKET, SO_PEERGROUPS, buffer)?.len();
+    groups.truncate(filled / size_of::<u32>());
+    Ok(groups)
+}
+
 /// How many of the bytes written to a TCP socket its peer has not acknowledged.
 pub fn unacknowledged_bytes(socket: impl AsFd) -> io::Result<u64> {
     let mut bytes: libc::c_int = 0;
@@ -229,17 +241,40 @@ pub fn set_cloexec_above_stderr() -> io::Result<()> {
     Ok(())
 }
 
-/// Has `command` start in a session of its own. If `terminal` names one of its standard streams,
-/// that becomes the session's controlling terminal.
-pub fn in_new_session(command: &mut Command, terminal: Option<i32>) {
-    let enter_session = move || {
-        rustix::process::setsid()?;
+/// Has `command` start in a process group of its own. If `terminal` names one of its standard
+/// streams, the group becomes that terminal's foreground job.
+pub fn as_foreground_job(command: &mut Command, terminal: Option<i32>) {
+    let become_job = move || {
+        rustix::process::setpgid(None, None)?;
         if let Some(stream) = terminal {
-            // SAFETY: this request takes an integer.
-            check_errno(unsafe { libc::ioctl(stream, libc::TIOCSCTTY, 0) })?;
+            // Until the call returns this is a background job, which SIGTTOU would stop.
+            let blocked = SigSet::from(Signal::SIGTTOU);
+            blocked.thread_block()?;
+            // SAFETY: both calls take and return integers.
+            check_errno(unsafe { libc::tcsetpgrp(stream, libc::getpid()) })?;
+            blocked.thread_unblock()?;
         }
         Ok(())
     };
-    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(enter_session) };
+    // SAFETY: the closure makes only system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(become_job) };
+}
+
+/// Stops this process as Ctrl-Z would, whatever handler it has, and returns once it is continued.
+/// With `whole_job`, the rest of its process group is stopped too. The kernel stops no job that has
+/// no shell to continue it.
+pub fn stop_self(whole_job: bool) -> io::Result<()> {
+    let action = |handler| SigAction::new(handler, SaFlags::empty(), SigSet::empty());
+    // SAFETY: neither action runs any code.
+    let original = unsafe { sigaction(Signal::SIGTSTP, &action(SigHandler::SigIgn)) }?;
+    if whole_job {
+        let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
+    }
+    // SAFETY: as above.
+    unsafe { sigaction(Signal::SIGTSTP, &action(SigHandler::SigDfl)) }?;
+    // Unlike a signal for the process, one for this thread is taken before the call returns.
+    let raised = raise(Signal::SIGTSTP);
+    // SAFETY: this is the action that was in force before.
+    unsafe { sigaction(Signal::SIGTSTP, &original) }?;
+    Ok(raised?)
 }

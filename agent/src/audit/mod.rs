@@ -1,6 +1,7 @@
 //! The audit log: a hash-chained, signed file for each run. `docs/audit.md` defines the format.
 
 mod chain;
+mod changed_file;
 mod coalesce;
 mod key;
 mod log;
@@ -13,6 +14,7 @@ mod usage;
 mod verify;
 
 pub use chain::{Hash, Signature};
+pub use changed_file::ChangedFile;
 pub use key::{PublicKey, SigningKey};
 pub use log::{AuditLog, LogSettings, Observer, RecordedPermit};
 pub use read::{Lines, is_in_use};

@@ -49,6 +49,19 @@ pub struct PolicyArguments {
     /// The policy file
     #[arg(long, value_name = "FILE")]
     pub policy: PathBuf,
+    #[command(flatten)]
+    values: ParameterArguments,
+}
+
+impl PolicyArguments {
+    pub fn parameters(&self) -> Result<Parameters, BadParameters> {
+        self.values.parameters()
+    }
+}
+
+// One run's values for a policy's parameters. A doc comment here would show in `--help`.
+#[derive(Args)]
+pub struct ParameterArguments {
     /// A value for one of the policy's parameters
     #[arg(long = "set", value_name = "NAME=VALUE", value_parser = parse_name_value)]
     values: Vec<(String, String)>,
@@ -58,7 +71,7 @@ pub struct PolicyArguments {
     no_writing_tools: bool,
 }
 
-impl PolicyArguments {
+impl ParameterArguments {
     pub fn parameters(&self) -> Result<Parameters, BadParameters> {
         let mut values = self.values.clone();
         if self.no_writing_tools {

@@ -1,7 +1,5 @@
 //! `postern check`: compiles a policy as the proxy would, with no root, no secret and no network.
 
-mod expand;
-
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -10,10 +8,11 @@ use clap::Args;
 use super::{
     output::{print_line, print_notice},
     policy_file::{load_policy, print_warnings},
+    policy_yaml,
 };
 use crate::{
     config::Config,
-    policy::{advice, spec::ServiceSpec},
+    policy::{advice, spec::ServiceSpec, written_out},
 };
 
 /// The arguments of `postern check`.
@@ -36,7 +35,8 @@ pub fn check(arguments: &Arguments, config: &Config) -> Result<()> {
         print_notice(&format!("warning: {finding}"));
     }
     if arguments.expand {
-        return print_line(expand::yaml(&compiled.spec)?.trim_end());
+        let expanded = written_out(&compiled.spec);
+        return print_line(policy_yaml::write(&expanded)?.trim_end());
     }
     let services = compiled.services.len();
     let rules: usize = compiled.expanded.values().map(rule_count).sum();

@@ -15,6 +15,8 @@ pub const SUCCESS: u8 = 0;
 pub const FAILURE: u8 = 1;
 /// The policy, the parameters or the command line is wrong. clap uses the same status.
 pub const INVALID_INPUT: u8 = 2;
+/// `--timeout` has ended the command. The `timeout` program uses the same status.
+pub const TIMED_OUT: u8 = 124;
 /// `postern run` itself failed. The statuses of the command that it runs are mostly below this.
 pub const RUN_FAILED: u8 = 125;
 /// What a shell reports for a process that SIGPIPE killed.

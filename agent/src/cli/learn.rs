@@ -7,10 +7,9 @@ use clap::Args;
 
 use super::{
     arguments::{collect_parameters, parse_name_value},
-    command::CommandArguments,
     output::print_notice,
     policy_file::compile_context,
-    run::{RunId, Served, launch},
+    run::{CommandArguments, Launch, RunId, Served, launch},
 };
 use crate::{
     config::Config,
@@ -63,16 +62,19 @@ pub fn learn(arguments: &Arguments, config: &Config) -> Result<u8> {
     print_notice(
         "No credential goes to a new host. Learn only from a command and input that you trust.",
     );
-    let status = launch(
-        &arguments.command,
+    let status = launch(Launch {
+        id: &id,
+        command: &arguments.command,
+        user: arguments.command.user()?,
         policy,
-        learner.protected_files(),
-        &id,
-        Served::InProcess {
+        policy_files: learner.protected_files(),
+        profile: None,
+        secrets: Default::default(),
+        served: Served::InProcess {
             learning: Some(learner.fallback()),
         },
-        config.clone(),
-    )?;
+        config: config.clone(),
+    })?;
 
     let state = StateDir(config.state_dir.clone());
     let log = StateDir::audit_log_path(&state.run(&Name::default_workspace(), &id.name));

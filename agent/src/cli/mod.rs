@@ -6,24 +6,27 @@ mod assistant;
 mod audit;
 mod check;
 mod client;
-mod command;
 mod completions;
 mod credentials;
 mod doctor;
 mod exit_status;
 mod explain;
 mod hints;
+mod init;
 mod kube;
 mod learn;
 mod mcp;
 mod notices;
 mod output;
 mod policy_file;
+mod policy_sources;
+mod policy_yaml;
 mod run;
 mod runs;
 mod runtime;
 mod schema;
 mod secrets;
+mod setup;
 
 use std::{io, process::ExitCode};
 
@@ -50,8 +53,12 @@ struct Cli {
 /// text of `--help`.
 #[derive(Subcommand)]
 enum Command {
-    /// Run a command that can reach only what its policy allows
+    /// Run an agent, or any command, that can reach only what its policy allows
     Run(run::Arguments),
+    /// Start the daemon, and let a user run agents without sudo
+    Setup(setup::Arguments),
+    /// Write out the policy that `run` would use, to edit
+    Init(init::Arguments),
     /// Run a command with any public host allowed, and write the policy that it needs
     Learn(learn::Arguments),
     /// Report every mistake in a policy (exit 0 valid, 2 invalid)
@@ -97,7 +104,9 @@ enum Command {
     /// Print a shell completion script
     Completions { shell: clap_complete::Shell },
     #[command(name = sandbox::INIT_COMMAND, hide = true)]
-    Init,
+    SandboxInit,
+    #[command(name = sandbox::KEEPER_COMMAND, hide = true)]
+    SandboxKeeper,
 }
 
 impl Command {
@@ -113,7 +122,7 @@ impl Command {
     /// come from the user's command, an error must not look like it.
     fn failure_status(&self) -> u8 {
         match self {
-            Self::Run(_) | Self::Learn(_) | Self::Init => exit_status::RUN_FAILED,
+            Self::Run(_) | Self::Learn(_) | Self::SandboxInit => exit_status::RUN_FAILED,
             Self::Check(_) | Self::Explain(_) | Self::Audit(_) => exit_status::INVALID_INPUT,
             _ => exit_status::FAILURE,
         }
@@ -146,7 +155,6 @@ fn dispatch(command: Command, paths: &PathArguments) -> Result<u8> {
     let config = || paths.load_config();
     match command {
         // These choose their own exit status.
-        Command::Init => return sandbox::init(),
         Command::Run(arguments) => return run::run(&arguments, config()?),
         Command::Learn(arguments) => return learn::learn(&arguments, &config()?),
         Command::Explain(arguments) => return explain::explain(&arguments, &config()?),
@@ -155,6 +163,10 @@ fn dispatch(command: Command, paths: &PathArguments) -> Result<u8> {
         Command::Mcp(command) => return mcp::mcp(&command, &config()?),
 
         // These either succeed or fail with an error.
+        Command::SandboxInit => sandbox::init()?,
+        Command::SandboxKeeper => sandbox::keep()?,
+        Command::Setup(arguments) => setup::setup(&arguments, paths)?,
+        Command::Init(arguments) => init::init(&arguments, &config()?)?,
         Command::Check(arguments) => check::check(&arguments, &config()?)?,
         Command::Schema => print_json(&schema::policy_schema())?,
         Command::Completions { shell } => completions::print_script(&Cli::command(), shell)?,

@@ -87,6 +87,7 @@ pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
         folder,
         parameters,
         labels: arguments.labels.iter().cloned().collect(),
+        secrets: Default::default(),
     };
     let file = &arguments.policy.policy;
     let run: RunInfo = client.send_document(Method::POST, "/v1/runs", file, make_request)?;

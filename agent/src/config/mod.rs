@@ -7,6 +7,7 @@ mod corporate_proxy;
 mod memory;
 mod network;
 mod node;
+mod operator_files;
 mod operators;
 mod permissions;
 mod policy_draft;
@@ -14,7 +15,7 @@ mod price_file;
 mod spec;
 
 pub use audit::AuditConfig;
-pub use node::{Config, DEFAULT_FILE, DEFAULT_STATE_DIR};
+pub use node::{Config, DEFAULT_FILE, DEFAULT_SOCKET, DEFAULT_STATE_DIR};
 pub use operators::Operator;
 pub use permissions::Permission;
 pub use policy_draft::{PolicyDraft, UnreadablePolicy, inline_files, read_document};

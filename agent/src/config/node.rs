@@ -19,6 +19,7 @@ use super::{
     corporate_proxy::CorporateProxyConfig,
     memory,
     network::{self, DnsConfig},
+    operator_files,
     operators::{self, Operator},
     permissions,
     price_file::read_price_file,
@@ -36,7 +37,7 @@ use crate::{
 
 pub const DEFAULT_FILE: &str = "/etc/postern/config.yaml";
 pub const DEFAULT_STATE_DIR: &str = "/var/lib/postern";
-const DEFAULT_SOCKET: &str = "/run/postern/control.sock";
+pub const DEFAULT_SOCKET: &str = "/run/postern/control.sock";
 const DEFAULT_MASTER_KEY_FILE: &str = "/etc/postern/master.key";
 const DEFAULT_METRICS_PORT: u16 = 9477;
 /// Within the 30 s that Kubernetes gives a pod to stop.
@@ -67,8 +68,8 @@ pub struct Config {
     /// Certificate authorities that are trusted besides the system's.
     pub extra_roots: Vec<CertificateDer<'static>>,
     prices: Arc<PriceList>,
-    /// Every permission that a policy's tool may ask for.
-    known_permissions: Vec<String>,
+    /// The permissions that a policy's tool may ask for, besides the built-in ones.
+    declared_permissions: Vec<String>,
     inbound_ranges: BTreeMap<String, Vec<IpNet>>,
     dns: DnsConfig,
     corporate_proxy: Option<CorporateProxyConfig>,
@@ -78,11 +79,20 @@ impl Config {
     /// Loads `file`. With none, loads the default file if it exists, and otherwise the defaults.
     pub fn load(file: Option<&Path>) -> Result<Self> {
         let default_file = Path::new(DEFAULT_FILE);
-        match file {
-            Some(file) => Self::from_file(file),
-            None if default_file.exists() => Self::from_file(default_file),
-            None => Ok(Self::defaults()),
-        }
+        let mut config = match file {
+            Some(file) => Self::from_file(file)?,
+            None if default_file.exists() => Self::from_file(default_file)?,
+            None => Self::defaults(),
+        };
+        let folder = config.operators_folder();
+        operator_files::add_all(&folder, &config.declared_permissions, &mut config.operators)?;
+        Ok(config)
+    }
+
+    /// The folder beside the configuration file, in which each file adds operators.
+    pub fn operators_folder(&self) -> PathBuf {
+        let file = self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
+        file.with_file_name("operators.d")
     }
 
     fn defaults() -> Self {
@@ -162,11 +172,16 @@ impl Config {
             assistant,
             extra_roots,
             prices: Arc::new(prices.unwrap_or_default()),
-            known_permissions: permissions::known_names(&spec.tool_permissions),
+            declared_permissions: spec.tool_permissions.clone(),
             inbound_ranges,
             dns,
             corporate_proxy,
         }
+    }
+
+    /// The socket beside the control API's, at which an ordinary user asks for a sandbox.
+    pub fn sandbox_socket(&self) -> PathBuf {
+        self.socket.with_added_extension("sandboxes")
     }
 
     /// The operator who started this process, if any. The user behind `sudo` comes before root.
@@ -181,7 +196,7 @@ impl Config {
         self.operator_with_uid(uid.as_raw())
     }
 
-    fn operator_with_uid(&self, uid: u32) -> Option<&Operator> {
+    pub fn operator_with_uid(&self, uid: u32) -> Option<&Operator> {
         self.operators
             .iter()
             .find(|operator| operator.uid == Some(uid))
@@ -195,8 +210,7 @@ impl Config {
     ) -> CompileContext {
         let is_granted =
             |name: &str| operator.is_some_and(|operator| operator.has_named_permission(name));
-        let permissions = self
-            .known_permissions
+        let permissions = permissions::known_names(&self.declared_permissions)
             .iter()
             .map(|name| (name.clone(), is_granted(name)))
             .collect();

@@ -76,7 +76,18 @@ pub fn read_all(config: &ConfigSpec, diagnostics: &mut Diagnostics) -> Vec<Opera
         specs.push(("root", &root));
     }
 
-    let mut operators: Vec<Operator> = Vec::new();
+    let mut operators = Vec::new();
+    add(specs, declared, &mut operators, diagnostics);
+    operators
+}
+
+/// Adds to `operators`. `declared` are the node's `toolPermissions`.
+pub(super) fn add<'a>(
+    specs: impl IntoIterator<Item = (&'a str, &'a OperatorSpec)>,
+    declared: &[String],
+    operators: &mut Vec<Operator>,
+    diagnostics: &mut Diagnostics,
+) {
     for (name, spec) in specs {
         let field = FieldPath::root().key("operators").key(name);
         check_tool_permissions(spec, declared, &field, diagnostics);
@@ -90,9 +101,11 @@ pub fn read_all(config: &ConfigSpec, diagnostics: &mut Diagnostics) -> Vec<Opera
             let problem = format!("`{}` has the same uid or token", other.name);
             diagnostics.add(&field, problem, "give each operator its own");
         }
+        if operators.iter().any(|other| other.name == operator.name) {
+            diagnostics.add(&field, "another file has this operator", "rename one");
+        }
         operators.push(operator);
     }
-    operators
 }
 
 fn check_tool_permissions(

@@ -12,8 +12,8 @@ use crate::{
     document::{self, Diagnostics, FieldPath, InvalidDocument},
     files,
     policy::{
-        CompileContext, Policy, parse_certificates,
-        spec::{CredentialSpec, PolicySpec, UpstreamSpec},
+        CompileContext, Policy, check_version, parse_certificates,
+        spec::{CredentialSpec, PolicySpec, SandboxSpec, UpstreamSpec},
     },
     text,
 };
@@ -67,8 +67,8 @@ impl PolicyDraft {
         Ok((draft.with_files(&folder, config), ca_files))
     }
 
-    /// Makes the policy independent of `folder`: CA files go inline, and the paths of secret files
-    /// become absolute.
+    /// Makes the policy independent of `folder`: CA files go inline, and all other paths become
+    /// absolute.
     pub fn with_files(mut self, folder: &Path, config: &Config) -> Self {
         for (name, credential) in &mut self.spec.credentials {
             let field = FieldPath::root().key("credentials").key(name);
@@ -78,7 +78,29 @@ impl PolicyDraft {
             let field = FieldPath::root().key("services").key(name);
             inline_ca(&mut service.upstream, folder, &field, &mut self.diagnostics);
         }
+        for path in self
+            .spec
+            .sandbox
+            .iter_mut()
+            .flat_map(SandboxSpec::paths_mut)
+        {
+            if !path.starts_with("~") {
+                *path = folder.join(&path);
+            }
+        }
         self
+    }
+
+    /// Fails if the document has mistakes that no other document could make good.
+    pub fn check_form(&self) -> Result<(), InvalidDocument> {
+        let mut diagnostics = self.diagnostics.clone();
+        check_version(self.spec.version, &mut diagnostics);
+        diagnostics.finish(())
+    }
+
+    /// See [`Diagnostics::line_in_entry`].
+    pub fn line_in_entry(&self, place: &str) -> Option<usize> {
+        self.diagnostics.line_in_entry(place)
     }
 
     pub fn compile(self, context: &CompileContext) -> Result<Policy, InvalidDocument> {

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use http::{HeaderMap, StatusCode};
 
 use super::{
+    caller_secrets::CallerSecrets,
     client::TokenClient,
     error::{FetchError, Unavailable},
     inject::PreparedCredential,
@@ -59,13 +60,18 @@ impl Keyring {
         credentials: &[Arc<Credential>],
         store: &SecretStore,
         workspace: &Name,
+        caller: &CallerSecrets,
         previous: Option<&Self>,
     ) -> Result<Self, Unmaskable> {
         let issued_tokens = match previous {
             Some(previous) => previous.issued_tokens.clone(),
             None => Arc::new(IssuedTokens::new()?),
         };
-        let context = LoadContext { store, workspace };
+        let context = LoadContext {
+            store,
+            workspace,
+            caller,
+        };
 
         let mut loaded = BTreeMap::new();
         for credential in credentials {

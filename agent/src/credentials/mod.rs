@@ -9,6 +9,7 @@
 //! A value that is fetched or minted expires, and `lease` renews it. `client` makes the HTTP calls
 //! that this takes, and `store` keeps secrets encrypted on the disk.
 
+mod caller_secrets;
 mod client;
 mod clock;
 mod error;
@@ -25,6 +26,7 @@ mod store;
 mod tests;
 mod token;
 
+pub use caller_secrets::CallerSecrets;
 pub use client::TokenClient;
 pub use error::{BadSecret, Unavailable};
 pub use inject::{PreparedCredential, Signer, Unsignable, credential_header, is_credential_header};

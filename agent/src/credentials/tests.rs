@@ -108,6 +108,7 @@ services: {{a: {{host: a.test, credential: k, allow: [GET /]}}}}"
         &policy.compiled.credentials,
         &store,
         &Name::default_workspace(),
+        &Default::default(),
         previous,
     );
     (policy, keyring.unwrap())

@@ -12,7 +12,6 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::{
-    net::UnixListener,
     runtime::Runtime,
     signal::unix::{Signal, SignalKind, signal},
 };
@@ -41,13 +40,17 @@ pub fn serve(
     let mut signals = Signals::install()?;
 
     let _state_dir_lock = lock_state_dir(&config.state_dir)?;
-    let control_socket = sockets::bind_control(&config)?;
+    let control_socket = sockets::bind_unix(&config.socket, &config)?;
+    let sandbox_socket = sockets::bind_unix(&config.sandbox_socket(), &config);
     let monitoring_port = sockets::bind_tcp(config.metrics, "metrics", runtime)?;
     let assistant_port = sockets::bind_tcp(config.assistant.listen, "assistants", runtime)?;
     let daemon = Daemon::start(config.clone(), runtime, source)?;
 
-    control_socket.set_nonblocking(true)?;
-    let control_socket = UnixListener::from_std(control_socket)?;
+    match sandbox_socket {
+        Ok(listener) => drop(runtime.spawn(api::serve_sandboxes(daemon.clone(), listener))),
+        // A node that has only containers can do without.
+        Err(error) => tracing::warn!("runs will need sudo: {error:#}"),
+    }
     runtime.spawn(api::serve(daemon.clone(), control_socket, assistant_port));
     if let Some(listener) = monitoring_port {
         runtime.spawn(monitoring::serve(daemon.clone(), listener));
@@ -67,6 +70,7 @@ pub fn serve(
 
     drain(&daemon);
     fs::remove_file(&config.socket)?;
+    files::if_present(fs::remove_file(config.sandbox_socket()))?;
     Ok(())
 }
 
@@ -126,7 +130,10 @@ fn reload(daemon: &Daemon, new: Config) -> Result<()> {
          audit.stdout and audit.checkpointFile change only with a restart"
     );
     node.reconfigure(new)?;
-    sockets::set_control_permissions(&node.config())
+    let config = node.config();
+    sockets::set_permissions(&config.socket, &config)?;
+    files::if_present(sockets::set_permissions(&config.sandbox_socket(), &config))?;
+    Ok(())
 }
 
 fn needs_restart(old: &Config, new: &Config) -> bool {

@@ -1,17 +1,22 @@
-//! Binds the daemon's control socket and its TCP ports.
+//! Binds the daemon's Unix sockets and its TCP ports.
 
 use std::{
     fs,
     fs::Permissions,
+    io,
     net::SocketAddr,
     os::unix::{
         fs::{FileTypeExt, PermissionsExt},
-        net::{UnixListener, UnixStream},
+        net::UnixStream,
     },
+    path::Path,
 };
 
 use anyhow::{Context, Result, ensure};
-use tokio::{net::TcpListener, runtime::Runtime};
+use tokio::{
+    net::{TcpListener, UnixListener},
+    runtime::Runtime,
+};
 
 use crate::config::Config;
 
@@ -30,14 +35,12 @@ pub fn bind_tcp(
     Ok(Some(listener))
 }
 
-/// Binds the control API's Unix socket, in place of any that a dead daemon left behind.
-pub fn bind_control(config: &Config) -> Result<UnixListener> {
-    replace_control_socket(config)
-        .with_context(|| format!("cannot listen on {}", config.socket.display()))
+/// Binds a Unix socket for operators, in place of any that a dead daemon left behind.
+pub fn bind_unix(path: &Path, config: &Config) -> Result<UnixListener> {
+    replace_socket(path, config).with_context(|| format!("cannot listen on {}", path.display()))
 }
 
-fn replace_control_socket(config: &Config) -> Result<UnixListener> {
-    let path = &config.socket;
+fn replace_socket(path: &Path, config: &Config) -> Result<UnixListener> {
     ensure!(
         UnixStream::connect(path).is_err(),
         "another daemon is listening there"
@@ -49,18 +52,17 @@ fn replace_control_socket(config: &Config) -> Result<UnixListener> {
         fs::remove_file(path)?;
     }
     let listener = UnixListener::bind(path)?;
-    set_control_permissions(config)?;
+    set_permissions(path, config)?;
     Ok(listener)
 }
 
-/// Lets every user connect to the control socket, unless only root is an operator. Each call is
+/// Lets every user connect to the socket, unless only root is an operator. Each call is
 /// authenticated whatever the mode.
-pub fn set_control_permissions(config: &Config) -> Result<()> {
+pub fn set_permissions(path: &Path, config: &Config) -> io::Result<()> {
     let only_root = config
         .operators
         .iter()
         .all(|operator| operator.uid == Some(0) && operator.token_sha256.is_none());
     let mode = if only_root { 0o600 } else { 0o666 };
-    fs::set_permissions(&config.socket, Permissions::from_mode(mode))?;
-    Ok(())
+    fs::set_permissions(path, Permissions::from_mode(mode))
 }

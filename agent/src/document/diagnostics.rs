@@ -80,7 +80,8 @@ impl fmt::Display for InvalidDocument {
 }
 
 /// What is wrong with one value, before it is known where the value stands in its document.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{problem}: {remedy}")]
 pub struct ValueError {
     pub problem: String,
     /// What the document's author can do about the problem.
@@ -100,7 +101,7 @@ impl ValueError {
 pub type LineNumbers = HashMap<String, usize>;
 
 /// A collector for the errors of one document.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Diagnostics {
     lines: LineNumbers,
     /// The paths at and below which nothing more is reported. These fields could not be read and
@@ -191,6 +192,16 @@ impl Diagnostics {
         } else {
             Err(self.into_error())
         }
+    }
+
+    /// The line of `place`, which is a [`Diagnostic`]'s, or of the nearest field around it. `None`
+    /// unless the document has the entry that `place` is in, such as `services.api`.
+    pub fn line_in_entry(&self, place: &str) -> Option<usize> {
+        FieldPath::from_text(place)
+            .ancestors()
+            .filter(|path| path.contains(['.', '[']))
+            .find_map(|path| self.lines.get(path))
+            .copied()
     }
 
     pub(super) fn is_empty(&self) -> bool {

@@ -28,6 +28,10 @@ impl FieldPath {
         Self(format!("{}[{index}]", self.0))
     }
 
+    pub(super) fn from_text(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+
     pub(super) fn as_str(&self) -> &str {
         &self.0
     }

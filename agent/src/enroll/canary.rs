@@ -17,7 +17,10 @@ use crate::{
     config::PolicyDraft,
     policy::{BoundPolicy, CompileContext},
     runs::{Ending, NewRun, Node, Persistence, RunStorage},
-    sandbox::{CgroupGuard, Job, MountPlan, PROBE_HOST, ProbeResult, Sandbox, User},
+    sandbox::{
+        Blueprint, CgroupGuard, CommandEvent, Job, MountPlan, PROBE_HOST, ProbeResult, Sandbox,
+        User,
+    },
 };
 
 /// Longer than the probe takes if each of its checks times out.
@@ -37,13 +40,13 @@ pub fn run(node: &Node) -> Result<Vec<ProbeResult>> {
     let null = File::open("/dev/null")?;
     let (output_reader, output_writer) = UnixStream::pair()?;
     output_reader.set_read_timeout(Some(PROBE_TIMEOUT))?;
-    let mut sandbox = Sandbox::create(
-        &cgroup_guard,
-        User::nobody()?,
-        MountPlan::default(),
-        Job::Probe,
-        [null.as_fd(), output_writer.as_fd(), output_writer.as_fd()],
-    )?;
+    let blueprint = Blueprint {
+        user: User::nobody()?,
+        mounts: MountPlan::default(),
+        job: Job::Probe,
+    };
+    let streams = [null.as_fd(), output_writer.as_fd(), output_writer.as_fd()];
+    let sandbox = Sandbox::create(&cgroup_guard, blueprint, streams)?;
     drop(output_writer);
 
     let storage = RunStorage {
@@ -60,7 +63,7 @@ pub fn run(node: &Node) -> Result<Vec<ProbeResult>> {
         NewRun::new("canary".parse()?, policy, storage),
     )?;
 
-    let output = run_probe(&mut sandbox, output_reader);
+    let output = run_probe(&sandbox, output_reader);
     drop(sandbox);
     node.reconciler.finish(&run, Ending::now("finished"));
     node.reconciler.release(&run);
@@ -76,12 +79,13 @@ fn canary_policy() -> Result<BoundPolicy> {
 }
 
 /// Starts the probe, and returns what it printed.
-fn run_probe(sandbox: &mut Sandbox, mut output_reader: UnixStream) -> Result<String> {
-    sandbox.start(BTreeMap::new(), BTreeMap::new())?;
+fn run_probe(sandbox: &Sandbox, mut output_reader: UnixStream) -> Result<String> {
+    let events = sandbox.start(BTreeMap::new(), BTreeMap::new())?;
     let mut output = String::new();
     output_reader
         .read_to_string(&mut output)
         .context("the canary gave no result")?;
-    ensure!(sandbox.wait()? == 0, "the canary did not finish");
+    let has_finished = matches!(events.wait(), CommandEvent::Ended(Ok(0)));
+    ensure!(has_finished, "the canary did not finish");
     Ok(output)
 }

@@ -1,20 +1,23 @@
 //! Enrolling the cgroup of a process that a caller of the API names.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 
 use super::source::WorkloadSource;
 use crate::{
+    config::Operator,
     lock::{Cgroup, Hierarchy},
     runs::{self, Kernel, Workload},
+    sandbox::sandbox_owner,
 };
 
 /// A container that someone else has made, named by any of its processes.
 pub struct ProcessSource<'a> {
-    pub pid: i32,
-    /// The cgroups at or below which the caller may enrol. `None` allows any.
-    pub allowed_cgroups: Option<&'a [PathBuf]>,
+    pid: i32,
+    operator: &'a Operator,
+    /// The process's cgroup, if it is a sandbox that the daemon started for the operator.
+    own_sandbox: Option<Cgroup>,
 }
 
 /// The reason why a process may not be enrolled, even if the lock could hold it.
@@ -29,10 +32,12 @@ pub enum ProcessRefused {
 impl WorkloadSource for ProcessSource<'_> {
     fn into_workload(self, kernel: &Kernel) -> Result<Workload> {
         let cgroup = runs::cgroup_of(self.pid, &kernel.hierarchy)?;
-        ensure!(
-            self.allows(&cgroup, &kernel.hierarchy),
-            ProcessRefused::OutsideAllowedCgroups
-        );
+        let is_allowed = match &self.own_sandbox {
+            // The policy was authorized for that sandbox, so the pid must not have moved on.
+            Some(sandbox) => sandbox.id == cgroup.id,
+            None => self.allows(&cgroup, &kernel.hierarchy),
+        };
+        ensure!(is_allowed, ProcessRefused::OutsideAllowedCgroups);
         let workload = Workload::of_process(cgroup, self.pid, &kernel.hierarchy)?;
         ensure!(
             !overlaps_a_run(&workload.cgroup, kernel)?,
@@ -42,9 +47,25 @@ impl WorkloadSource for ProcessSource<'_> {
     }
 }
 
-impl ProcessSource<'_> {
+impl<'a> ProcessSource<'a> {
+    pub fn new(pid: i32, operator: &'a Operator, kernel: &Kernel) -> Self {
+        let is_operators =
+            |cgroup: &Cgroup| operator.uid.is_some() && sandbox_owner(&cgroup.path) == operator.uid;
+        let cgroup = runs::cgroup_of(pid, &kernel.hierarchy).ok();
+        Self {
+            pid,
+            operator,
+            own_sandbox: cgroup.filter(is_operators),
+        }
+    }
+
+    /// The operator's uid, if the process is in a sandbox that the daemon started for the operator.
+    pub fn sandbox_owner(&self) -> Option<u32> {
+        self.own_sandbox.as_ref().and(self.operator.uid)
+    }
+
     fn allows(&self, cgroup: &Cgroup, hierarchy: &Hierarchy) -> bool {
-        let Some(allowed_cgroups) = self.allowed_cgroups else {
+        let Some(allowed_cgroups) = &self.operator.cgroups else {
             return true;
         };
         let root = Path::new("/");

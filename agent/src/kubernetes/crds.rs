@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The keys that a policy file may have, and a resource may not.
-const FILE_ONLY_KEYS: &[&str] = &["credentials", "caFile"];
+const FILE_ONLY_KEYS: &[&str] = &["credentials", "caFile", "sandbox"];
 /// The only source that a resource's `secret` may have.
 const SECRET_SOURCE: &str = "kubernetes";
 const PRESERVE_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";

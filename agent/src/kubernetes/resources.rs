@@ -204,6 +204,10 @@ pub fn compile_policy(
     // The resource's `apiVersion` already gives the version.
     spec.version.get_or_insert(1);
     refuse_admin_effects(&spec, &mut diagnostics);
+    if spec.sandbox.is_some() {
+        let field = FieldPath::root().key("sandbox");
+        diagnostics.add(&field, "only `postern run` reads this key", "remove it");
+    }
 
     spec.credentials.clear();
     for (service_name, service) in &spec.services {

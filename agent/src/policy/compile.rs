@@ -12,6 +12,7 @@ use super::{
     loopback::{LoopbackServices, MAX_LOOPBACK_ENDPOINTS},
     preset,
     quiet::QuietRules,
+    sandbox,
     service::{Service, ServiceContext, Transport},
     spec::{CredentialSpec, InboundSpec, PolicySpec, ServiceSpec},
 };
@@ -84,6 +85,9 @@ impl Policy {
 
     fn read(spec: PolicySpec, context: &CompileContext, diagnostics: &mut Diagnostics) -> Self {
         check_version(spec.version, diagnostics);
+        if let Some(spec) = &spec.sandbox {
+            sandbox::check(spec, &section("sandbox"), diagnostics);
+        }
         let parameters =
             DeclaredParameters::read(&spec.parameters, &section("parameters"), diagnostics);
         let limits = Limits::from_spec(&spec.limits, &section("limits"), diagnostics);

@@ -56,6 +56,34 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
     None
 }
 
+/// As [`admin_effect`], for the user who has started the run's sandbox. That user can reach any of
+/// the node's networks anyway, and may aim the secrets that they brought.
+pub fn admin_effect_for_owner(old: &PolicySpec, new: &PolicySpec) -> Option<String> {
+    let mut accepted = old.clone();
+    for (name, credential) in &new.credentials {
+        if credential.is_callers_own() {
+            accepted
+                .credentials
+                .insert(name.clone(), credential.clone());
+        }
+    }
+    if uses_only_callers_secrets(new) {
+        accepted = new.clone();
+    }
+    let may_open_addresses = true;
+    admin_effect(&accepted, new, may_open_addresses)
+}
+
+fn uses_only_callers_secrets(policy: &PolicySpec) -> bool {
+    let mut named = policy
+        .services
+        .values()
+        .filter_map(|service| service.credential.as_ref());
+    let mut defined = policy.credentials.values();
+    defined.all(CredentialSpec::is_callers_own)
+        && named.all(|name| policy.credentials.contains_key(name))
+}
+
 fn has_same_address(one: &ServiceSpec, other: &ServiceSpec) -> bool {
     one.host == other.host
         && one.port == other.port

@@ -22,6 +22,7 @@ mod quiet;
 mod response_keys;
 mod response_rules;
 mod route;
+mod sandbox;
 mod service;
 pub mod spec;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub use permit::{Permit, PolicyDenial, is_link_or_look_up};
 pub use preset::{wider_uses, written_out};
 pub use quiet::QuietRules;
 pub use route::{Route, parse_certificates, parse_range};
+pub use sandbox::{PortMapping, parse_git_setting};
 pub use service::{Service, Transport};
 pub use verdict::{NeedsBody, Verdict};
 pub use warnings::warnings;

@@ -158,7 +158,7 @@ mod tests {
         };
         let snapshot = PolicySnapshot {
             policy: Arc::new(own),
-            keyring: Keyring::load(&[], &store, &workspace, None).unwrap(),
+            keyring: Keyring::load(&[], &store, &workspace, &Default::default(), None).unwrap(),
             dialler: Arc::new(Dialler::new(settings, tokio::runtime::Handle::current()).unwrap()),
             links: Arc::new(LinkTable::new(Default::default())),
             learning: Some(Arc::new(Fixed(Arc::new(other)))),

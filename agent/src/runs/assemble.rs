@@ -9,7 +9,7 @@ use super::stores::Stores;
 use crate::{
     address::StandInRange,
     audit::{AuditLog, UsageCounters},
-    credentials::Keyring,
+    credentials::{CallerSecrets, Keyring},
     dns::{DnsStub, Names},
     links::LinkTable,
     memory::MemoryAccount,
@@ -25,6 +25,7 @@ use crate::{
 pub struct ProxySources<'a> {
     pub stores: &'a Stores,
     pub workspace: &'a Name,
+    pub caller_secrets: Arc<CallerSecrets>,
     pub dialler: Arc<Dialler>,
 }
 
@@ -120,6 +121,7 @@ fn load_snapshot(
         &policy.compiled.credentials,
         &sources.stores.secrets,
         sources.workspace,
+        &sources.caller_secrets,
         previous.map(|snapshot| &snapshot.keyring),
     )?;
     Ok(PolicySnapshot {

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     audit::{AuditLog, LogName, UsageCounters},
+    credentials::CallerSecrets,
     files,
     policy::BoundPolicy,
     proxy::{LearnFallback, RunCa},
@@ -28,6 +29,9 @@ pub struct NewRun {
     pub policy: BoundPolicy,
     /// Only `postern learn` sets this.
     pub learning: Option<Arc<dyn LearnFallback>>,
+    pub caller_secrets: CallerSecrets,
+    /// The uid of the ordinary user for whom the daemon started the sandbox.
+    pub sandbox_owner: Option<u32>,
     pub labels: BTreeMap<String, String>,
     /// A hash of the API request that asked for the run, or empty.
     pub fingerprint: String,
@@ -43,6 +47,8 @@ impl NewRun {
             operator: None,
             policy,
             learning: None,
+            caller_secrets: CallerSecrets::default(),
+            sandbox_owner: None,
             labels: BTreeMap::new(),
             fingerprint: String::new(),
             storage,
@@ -115,6 +121,8 @@ fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Ru
         parameters: policy.parameters.clone(),
         ca_certificate: ca.certificate().to_vec(),
         ca_key: None,
+        caller_secrets: None,
+        sandbox_owner: new_run.sandbox_owner,
         ending: None,
         released: false,
     };
@@ -132,10 +140,12 @@ fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Ru
     if storage.persistence == Persistence::Durable {
         let master_keys = node.stores.master_keys()?;
         state.ca_key = Some(master_keys.seal(&state.ca_key_purpose(), &ca.private_key())?);
+        state.seal_caller_secrets(&new_run.caller_secrets, &master_keys)?;
         usage = UsageCounters::create(&StateDir::usage_path(&storage.folder))?;
     }
 
     let run = Run::new(state, storage, audit, usage, node.run_services());
+    run.caller_secrets.store(Arc::new(new_run.caller_secrets));
     let register = || node.runs.insert(&run);
     run.start(
         policy,

@@ -47,6 +47,7 @@ impl OperatorSession<'_> {
         let sources = ProxySources {
             stores: &stores,
             workspace: self.workspace,
+            caller_secrets: Arc::default(),
             dialler: Arc::new(Dialler::new(
                 self.config.dialler_settings()?,
                 runtime.handle().clone(),

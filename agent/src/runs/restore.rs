@@ -116,7 +116,7 @@ pub fn close_dormant(node: &Node, pod_is_gone: impl Fn(&Name) -> bool) {
 pub fn reseal_dormant(node: &Node, keys: &MasterKeys) -> Result<usize> {
     let mut unopened = 0;
     for mut state in node.runs.dormant() {
-        if state.reseal_ca_key(keys).is_err() {
+        if state.reseal(keys).is_err() {
             unopened += 1;
             continue;
         }

@@ -13,6 +13,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::{
@@ -29,6 +30,7 @@ use super::{
 };
 use crate::{
     audit::{AuditLog, Record, RecordKind, UsageCounters},
+    credentials::CallerSecrets,
     document::{Diagnostics, FieldPath},
     error::ErrorCode,
     files,
@@ -52,6 +54,7 @@ pub struct Run {
     pub(super) persistence: Persistence,
     pub(super) revocations: Revocations,
     pub(super) drop_queue: DropQueue,
+    pub(super) caller_secrets: ArcSwap<CallerSecrets>,
     services: RunServices,
     lock: RunLock,
     inner: RunCell,
@@ -152,6 +155,7 @@ impl Run {
         ProxySources {
             stores: &self.services.stores,
             workspace: &self.workspace,
+            caller_secrets: self.caller_secrets.load_full(),
             dialler: self.services.live_config.dialler(),
         }
     }
@@ -177,6 +181,7 @@ impl Run {
             persistence: storage.persistence,
             revocations: Revocations::new(),
             drop_queue: DropQueue::default(),
+            caller_secrets: ArcSwap::default(),
             lock: RunLock::new(services.kernel.clone(), &state),
             services,
             inner: RunCell::new(RunInner {
@@ -344,6 +349,9 @@ impl Run {
             "its file `ledger` is missing or damaged, so what it has spent is unknown"
         );
         let ca = self.services.restore_ca(&inner.file.state)?;
+        let keys = self.services.stores.master_keys()?;
+        let caller_secrets = inner.file.state.open_caller_secrets(&keys)?;
+        self.caller_secrets.store(Arc::new(caller_secrets));
         let policy = self.services.compile_stored_policy(&inner.file.state)?;
         self.serve(inner, policy, None, ca)?;
         self.expire_if_due(inner);

@@ -8,11 +8,12 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
 
 use crate::{
-    credentials::{MasterKeys, Sealed},
+    credentials::{CallerSecrets, MasterKeys, Sealed},
     files::{self, Survive},
     lock::Cgroup,
     policy::spec::PolicySpec,
@@ -123,6 +124,12 @@ pub struct RunState {
     pub ca_certificate: Vec<u8>,
     /// The CA's encrypted private key. It is removed when the run ends.
     pub ca_key: Option<Sealed>,
+    /// The caller's secrets, encrypted. They too are removed when the run ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caller_secrets: Option<Sealed>,
+    /// The uid of the ordinary user for whom the daemon started the run's sandbox.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sandbox_owner: Option<u32>,
     pub ending: Option<Ending>,
     /// Whether the cgroup is gone, the lock lifted and the log sealed.
     pub released: bool,
@@ -226,6 +233,7 @@ impl RunState {
             return Ok(Some(Self {
                 ending: Some(ending),
                 ca_key: None,
+                caller_secrets: None,
                 ..files::read_versioned(&file, VERSION)?
             }));
         }
@@ -252,12 +260,41 @@ impl RunState {
         }
     }
 
-    /// Seals the CA's key with the newest master key. Fails if it cannot be decrypted.
-    pub(super) fn reseal_ca_key(&mut self, keys: &MasterKeys) -> Result<()> {
+    /// Seals the CA's key and the caller's secrets with the newest master key. Fails if they cannot
+    /// be decrypted.
+    pub(super) fn reseal(&mut self, keys: &MasterKeys) -> Result<()> {
         if let Some(sealed) = &self.ca_key {
             self.ca_key = Some(keys.reseal(&self.ca_key_purpose(), sealed)?);
         }
+        if let Some(sealed) = &self.caller_secrets {
+            self.caller_secrets = Some(keys.reseal(&self.caller_secrets_purpose(), sealed)?);
+        }
         Ok(())
+    }
+
+    pub(super) fn seal_caller_secrets(
+        &mut self,
+        secrets: &CallerSecrets,
+        keys: &MasterKeys,
+    ) -> Result<()> {
+        if !secrets.is_empty() {
+            let json = Zeroizing::new(serde_json::to_vec(secrets)?);
+            self.caller_secrets = Some(keys.seal(&self.caller_secrets_purpose(), &json)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn open_caller_secrets(&self, keys: &MasterKeys) -> Result<CallerSecrets> {
+        let Some(sealed) = &self.caller_secrets else {
+            return Ok(CallerSecrets::default());
+        };
+        let json = keys.open(&self.caller_secrets_purpose(), sealed)?;
+        // The parser's own message could quote a secret.
+        serde_json::from_slice(&json).map_err(|_| anyhow!("its caller's secrets are damaged"))
+    }
+
+    fn caller_secrets_purpose(&self) -> String {
+        format!("postern run secrets {}/{}", self.workspace, self.id)
     }
 
     pub fn created_at(&self) -> SystemTime {

@@ -22,6 +22,8 @@ use crate::{
 /// owner holds a file lock on its claim, so a claim that can be locked has lost its owner.
 const CLAIMS_FOLDER: &str = "/run/postern/claims";
 const CGROUP_LINK: &str = "cgroup";
+/// The file in a claim that has the uid of the ordinary user for whom the sandbox was started.
+const OWNER_FILE: &str = "owner";
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 const KILL_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -36,8 +38,13 @@ pub struct CgroupGuard {
 }
 
 impl CgroupGuard {
-    /// Makes a new cgroup. Also cleans up after earlier owners that were killed.
+    /// Makes a new cgroup below Postern's own, so that the command stays within its caller's limits.
     pub fn new(hierarchy: &Hierarchy) -> Result<Self> {
+        Self::below(&hierarchy.folder_of(&Process::myself()?)?)
+    }
+
+    /// Makes a new cgroup in `parent`. Also cleans up after earlier owners that were killed.
+    pub(super) fn below(parent: &Path) -> Result<Self> {
         let claims = Path::new(CLAIMS_FOLDER);
         let pin_root = lock::pin_root()?;
         fs::create_dir_all(claims.parent().unwrap_or(claims))?;
@@ -47,8 +54,7 @@ impl CgroupGuard {
         Self::clean_up_abandoned(claims, &pin_root)?;
 
         let name = format!("postern-{}", hex::encode(files::random_bytes::<6>()?));
-        // Below Postern's own cgroup, so that the command stays within its caller's limits.
-        let cgroup = hierarchy.folder_of(&Process::myself()?)?.join(&name);
+        let cgroup = parent.join(&name);
         let claim = claims.join(&name);
         fs::create_dir(&claim)?;
         let claim_lock = open_locked(&claim)?;
@@ -82,6 +88,11 @@ impl CgroupGuard {
         Ok(())
     }
 
+    /// Notes that the sandbox is for an ordinary user, who may therefore enrol it.
+    pub(super) fn set_owner(&self, uid: u32) -> io::Result<()> {
+        fs::write(self.claim.join(OWNER_FILE), uid.to_string())
+    }
+
     /// A folder for temporary files, which is removed with the cgroup.
     pub fn scratch(&self) -> &Path {
         &self.claim
@@ -111,6 +122,18 @@ impl Drop for CgroupGuard {
             );
         }
     }
+}
+
+/// The uid of the user for whom a keeper made `cgroup`. `None` for any other cgroup.
+pub fn sandbox_owner(cgroup: &Path) -> Option<u32> {
+    let claim = Path::new(CLAIMS_FOLDER).join(cgroup.file_name()?);
+    if fs::read_link(claim.join(CGROUP_LINK)).ok()? != cgroup {
+        return None;
+    }
+    fs::read_to_string(claim.join(OWNER_FILE))
+        .ok()?
+        .parse()
+        .ok()
 }
 
 /// Waits for an exclusive file lock, which lasts until the returned file is dropped.

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use landlock::{
     AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
 };
-use nix::unistd::{setgroups, setresgid, setresuid};
+use nix::unistd::{Gid, setgroups, setresgid, setresuid};
 use rustix::{
     io::Errno,
     process::{DumpableBehavior, set_dumpable_behavior},
@@ -17,7 +17,7 @@ use seccompiler::{
     SeccompRule,
 };
 
-use super::{mounts::MountPlan, user::User};
+use super::{control::Author, mounts::MountPlan, user::User};
 
 /// The lock sees only IP, and other families can lead out: `AF_VSOCK` reaches the hypervisor.
 const ALLOWED_SOCKET_FAMILIES: [i32; 4] = [
@@ -42,29 +42,40 @@ const HIDDEN_SYSTEM_CALLS: [i64; 6] = [
 /// A call through the x32 ABI counts as x86-64, and has this bit in its number.
 const X32_SYSCALL_BIT: i64 = 0x4000_0000;
 
+/// Takes on the user's ids, and keeps only the capabilities that building the sandbox takes. None of
+/// them lets this process write where the user could not.
+pub fn become_user(user: &User, author: Author) -> Result<()> {
+    clear_bounding_set()?;
+    thread::set_no_new_privs(true)?;
+    thread::set_keep_capabilities(true)?;
+    let groups: Vec<Gid> = user.groups.iter().copied().map(Gid::from).collect();
+    setgroups(&groups)?;
+    setresgid(user.gid.into(), user.gid.into(), user.gid.into())?;
+    setresuid(user.uid.into(), user.uid.into(), user.uid.into())?;
+    // The user's other processes, and later the command, must not reach this one's descriptors.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+
+    let mut kept = CapabilitySet::SYS_ADMIN | CapabilitySet::NET_ADMIN;
+    if author == Author::Root {
+        kept |= CapabilitySet::DAC_READ_SEARCH & thread::capabilities(None)?.permitted;
+    }
+    keep_only(kept)
+}
+
 /// Confines this process, which must have only one thread. Its children inherit all of it.
-pub fn confine(user: &User, mounts: &MountPlan) -> Result<()> {
-    drop_privileges(user).context("cannot give up root")?;
+pub fn confine(mounts: &MountPlan) -> Result<()> {
+    keep_only(CapabilitySet::empty()).context("cannot give up root")?;
     restrict_unix_sockets(mounts).context("cannot apply Landlock")?;
     restrict_system_calls().context("cannot apply seccomp")
 }
 
-fn drop_privileges(user: &User) -> Result<()> {
-    clear_bounding_set()?;
-    // A group such as `disk` or `docker` is as good as root.
-    setgroups(&[])?;
-    setresgid(user.gid.into(), user.gid.into(), user.gid.into())?;
-    setresuid(user.uid.into(), user.uid.into(), user.uid.into())?;
-    let no_capabilities = CapabilitySets {
-        effective: CapabilitySet::empty(),
-        permitted: CapabilitySet::empty(),
+fn keep_only(capabilities: CapabilitySet) -> Result<()> {
+    let sets = CapabilitySets {
+        effective: capabilities,
+        permitted: capabilities,
         inheritable: CapabilitySet::empty(),
     };
-    thread::set_capabilities(None, no_capabilities)?;
-    thread::set_no_new_privs(true)?;
-    // The command has the same uid, and must not reach this process's descriptors.
-    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    Ok(())
+    Ok(thread::set_capabilities(None, sets)?)
 }
 
 fn clear_bounding_set() -> Result<()> {

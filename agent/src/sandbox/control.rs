@@ -1,17 +1,19 @@
 //! The messages on the Unix socket between Postern and a sandbox's init process.
 //!
 //! 1. The parent sends the descriptors of the three standard streams, and then a [`Setup`].
-//! 2. Init builds the sandbox, and answers with the descriptor of its terminal, or with none.
+//! 2. Init builds the sandbox, and sends an [`Answer`]. If it succeeded, it then sends the
+//!    descriptor of its terminal, or none.
 //! 3. Once the lock is on, the parent sends a [`Start`].
-//! 4. Each later message is the number of a signal for the command.
+//! 4. Each later message of the parent is the number of a signal for the command. Each later message
+//!    of init is an [`Event`].
 //!
-//! Apart from the descriptors, each message is one line of JSON.
+//! Apart from the descriptors, each message is a length and that many bytes of JSON.
 
 use std::{
     collections::BTreeMap,
     ffi::OsString,
     io,
-    io::{BufRead, IoSlice, IoSliceMut, Write},
+    io::{IoSlice, IoSliceMut, Read, Write},
     mem::MaybeUninit,
     os::{
         fd::{BorrowedFd, OwnedFd},
@@ -20,7 +22,7 @@ use std::{
     path::PathBuf,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
@@ -31,6 +33,8 @@ use super::{mounts::MountPlan, user::User};
 
 /// Room for the three standard streams.
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
+/// Room for the longest command line that Linux allows, with each byte written as a number.
+const MAX_MESSAGE_BYTES: u32 = 32 << 20;
 
 /// What runs in a sandbox.
 #[derive(Serialize, Deserialize)]
@@ -41,13 +45,29 @@ pub enum Job {
     Probe,
 }
 
+/// The description of a sandbox.
+#[derive(Serialize, Deserialize)]
+pub struct Blueprint {
+    pub user: User,
+    pub mounts: MountPlan,
+    pub job: Job,
+}
+
+/// Who wrote a blueprint, which decides what its paths may lead to.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Author {
+    /// Root may share what the user could not reach.
+    Root,
+    /// Every path is resolved with the user's own rights.
+    User,
+}
+
 /// The message that tells init what sandbox to build.
 #[derive(Serialize, Deserialize)]
 pub struct Setup {
     pub cgroup: PathBuf,
-    pub user: User,
-    pub mounts: MountPlan,
-    pub job: Job,
+    pub author: Author,
+    pub blueprint: Blueprint,
 }
 
 /// The message that tells init to start the job.
@@ -58,16 +78,46 @@ pub struct Start {
     pub files: BTreeMap<String, String>,
 }
 
-pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    socket.write_all(&line).context("the sandbox is gone")
+/// What init tells about a job that has started.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// A signal such as Ctrl-Z's has stopped the command.
+    Stopped,
+    /// The job has ended with this exit status, or init has failed.
+    Ended(Answer<u8>),
 }
 
-/// Returns `None` once the parent is gone.
-pub fn receive<T: DeserializeOwned>(socket: &mut impl BufRead) -> Option<T> {
-    let line = socket.lines().next()?.ok()?;
-    serde_json::from_str(&line).ok()
+/// A result as it crosses a socket, with the error as text.
+pub type Answer<T> = Result<T, String>;
+
+pub fn to_answer<T>(result: Result<T>) -> Answer<T> {
+    result.map_err(|error| format!("{error:#}"))
+}
+
+pub fn send(mut socket: &UnixStream, message: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_vec(message)?;
+    let length = u32::try_from(json.len())?.to_be_bytes();
+    socket
+        .write_all(&[&length, json.as_slice()].concat())
+        .context("the sandbox is gone")
+}
+
+/// Reads nothing beyond the message, as a later byte may carry descriptors.
+pub fn receive<T: DeserializeOwned>(mut socket: &UnixStream) -> Result<T> {
+    let mut length = [0; 4];
+    socket
+        .read_exact(&mut length)
+        .context("the sandbox is gone")?;
+    let length = u32::from_be_bytes(length);
+    ensure!(length <= MAX_MESSAGE_BYTES, "the message is too large");
+    let mut json = Vec::new();
+    socket.take(length.into()).read_to_end(&mut json)?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Receives an [`Answer`], and turns a refusal into an error.
+pub fn receive_answer<T: DeserializeOwned>(socket: &UnixStream) -> Result<T> {
+    receive::<Answer<T>>(socket)?.map_err(|message| anyhow!(message))
 }
 
 pub fn send_descriptors(socket: &UnixStream, descriptors: &[BorrowedFd]) -> io::Result<()> {
@@ -96,4 +146,10 @@ pub fn receive_descriptors(socket: &UnixStream) -> io::Result<Vec<OwnedFd>> {
         }
     }
     Ok(descriptors)
+}
+
+/// Receives a command's standard input, output and error.
+pub fn receive_streams(socket: &UnixStream) -> Result<[OwnedFd; 3]> {
+    let descriptors = receive_descriptors(socket)?;
+    <[OwnedFd; 3]>::try_from(descriptors).map_err(|_| anyhow!("three streams were expected"))
 }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::{
-    fs::CWD,
+    fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2},
     mount::{MountFlags, MoveMountFlags, OpenTreeFlags, mount, move_mount, open_tree},
 };
 
@@ -23,13 +23,23 @@ pub const NO_SUID_OR_DEVICES: MountFlags = MountFlags::NOSUID.union(MountFlags::
 pub struct DetachedMount(OwnedFd);
 
 impl DetachedMount {
+    /// Fails if `source` has a symbolic link in it, which another run may have put there since the
+    /// path was chosen.
     pub fn of(source: &Path) -> Result<Self> {
+        let context = || format!("cannot take {}", source.display());
+        let open_flags = OFlags::PATH | OFlags::CLOEXEC;
+        let no_links = ResolveFlags::NO_SYMLINKS;
+        let opened =
+            openat2(CWD, source, open_flags, Mode::empty(), no_links).with_context(context)?;
         let flags = OpenTreeFlags::OPEN_TREE_CLONE
             | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_EMPTY_PATH
             | OpenTreeFlags::AT_RECURSIVE;
-        let tree = open_tree(CWD, source, flags)
-            .with_context(|| format!("cannot take {}", source.display()))?;
-        Ok(Self(tree))
+        Ok(Self(open_tree(opened, "", flags).with_context(context)?))
+    }
+
+    pub fn is_folder(&self) -> Result<bool> {
+        Ok(FileType::from_raw_mode(fstat(&self.0)?.st_mode).is_dir())
     }
 
     /// Turns off set-user-id programs and devices, and also writing if `read_only`.
@@ -77,7 +87,13 @@ pub fn mount_tmpfs(target: &Path, options: &str) -> Result<()> {
 /// Covers `target` with an empty folder that nobody can enter.
 pub fn hide_folder(target: &Path) -> Result<()> {
     let flags = NO_SUID_OR_DEVICES | MountFlags::RDONLY;
-    Ok(mount("tmpfs", target, "tmpfs", flags, c"mode=0")?)
+    Ok(mount(
+        "tmpfs",
+        target,
+        "tmpfs",
+        flags,
+        c"mode=0,uid=0,gid=0",
+    )?)
 }
 
 /// Covers `target` with `/dev/null`, which cannot even be opened on a mount without devices.

@@ -29,14 +29,14 @@ use super::{
 use crate::sys;
 
 /// Sockets and other people's files live in these, so each is replaced by an empty folder with the
-/// given mode.
+/// given options. It belongs to the user, unless they say otherwise.
 const PRIVATE_FOLDERS: &[(&str, &str)] = &[
-    ("/run", "755"),
-    ("/var/run", "755"),
-    ("/tmp", "1777"),
-    ("/var/tmp", "1777"),
-    ("/home", "755"),
-    ("/root", "755"),
+    ("/run", "mode=755"),
+    ("/var/run", "mode=755"),
+    ("/tmp", "mode=1777,uid=0,gid=0"),
+    ("/var/tmp", "mode=1777,uid=0,gid=0"),
+    ("/home", "mode=755"),
+    ("/root", "mode=755"),
 ];
 const DEVICES: &[&str] = &["null", "zero", "full", "random", "urandom", "tty"];
 /// Nothing at or below these can be shared.
@@ -73,7 +73,7 @@ pub struct MountPlan {
     pub hidden: Vec<PathBuf>,
     /// Paths that cannot be changed, even inside a writable share.
     pub read_only: Vec<PathBuf>,
-    /// The names of files to make in [`OWN_FOLDER`], each with the system files that it also
+    /// The names of files to make in [`POSTERN_FOLDER`], each with the system files that it also
     /// replaces. Their contents come later, when the job starts.
     pub provided_files: BTreeMap<String, Vec<PathBuf>>,
 }
@@ -90,7 +90,7 @@ struct Layer {
 }
 
 enum LayerContent {
-    Tmpfs { options: String },
+    Tmpfs { options: &'static str },
     Folder(DetachedMount),
     File(DetachedMount),
 }
@@ -147,7 +147,7 @@ impl MountPlan {
         Ok(())
     }
 
-    /// Makes the mounts. The caller must be in a new mount namespace.
+    /// Makes the mounts. The caller must be in a new mount namespace, and have the user's ids.
     pub(super) fn build(&self, user: &User) -> Result<ProvidedFiles> {
         let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
         mount_change("/", private)?;
@@ -171,10 +171,8 @@ impl MountPlan {
         let provided_files = self.create_provided_files()?;
 
         for path in self.read_only.iter().chain(&self.hidden) {
-            if path.exists() {
-                self.protect(path)
-                    .with_context(|| format!("cannot protect {}", path.display()))?;
-            }
+            self.protect_if_in_reach(path)
+                .with_context(|| format!("cannot protect {}", path.display()))?;
         }
         let working_dir = self.working_dir.as_deref().unwrap_or(Path::new("/"));
         env::set_current_dir(working_dir)
@@ -185,21 +183,18 @@ impl MountPlan {
     /// The private folders and the shares, each before the layers that lie on top of it.
     fn layers(&self, user: &User) -> Result<Vec<Layer>> {
         let mut tmpfs_options = BTreeMap::new();
-        for (path, mode) in PRIVATE_FOLDERS {
+        for (path, options) in PRIVATE_FOLDERS {
             if let Ok(path) = Path::new(path).canonicalize() {
-                tmpfs_options.insert(path, format!("mode={mode}"));
+                tmpfs_options.insert(path, *options);
             }
         }
-        let home_options = format!("mode=700,uid={},gid={}", user.uid, user.gid);
-        tmpfs_options.insert(user.home.clone(), home_options);
+        tmpfs_options.insert(user.home.clone(), "mode=700");
 
         let mut share_layers = Vec::new();
         for share in self.all_shares() {
             // A folder on the way that the user cannot enter is replaced by an empty, open folder.
             if let Some(closed) = outermost_closed_ancestor(&share.path, user) {
-                tmpfs_options
-                    .entry(closed.into())
-                    .or_insert("mode=755".into());
+                tmpfs_options.entry(closed.into()).or_insert("mode=755");
             }
             share_layers.push(Layer::of(&share.path, &share.path, share.writable)?);
         }
@@ -226,6 +221,7 @@ impl MountPlan {
         for (name, replaced_files) in &self.provided_files {
             let path = Path::new(POSTERN_FOLDER).join(name);
             files.insert(name.clone(), File::create_new(&path)?);
+            make_read_only(&path)?;
             for replaced in replaced_files {
                 DetachedMount::of(&path)?
                     .attach_file(replaced)
@@ -233,6 +229,30 @@ impl MountPlan {
             }
         }
         Ok(files)
+    }
+
+    fn protect_if_in_reach(&self, path: &Path) -> Result<()> {
+        match path.try_exists() {
+            Ok(true) => self.protect(path),
+            Ok(false) => Ok(()),
+            // It is below something that is hidden already.
+            Err(_) if self.is_below_hidden(path) => Ok(()),
+            // In a writable share, the command may be able to open a closed folder again.
+            Err(error) if self.is_in_writable_share(path) => Err(error.into()),
+            Err(_) => Ok(()),
+        }
+    }
+
+    fn is_below_hidden(&self, path: &Path) -> bool {
+        let mut others = self.hidden.iter().filter(|hidden| *hidden != path);
+        others.any(|hidden| path.starts_with(hidden))
+    }
+
+    fn is_in_writable_share(&self, path: &Path) -> bool {
+        let shares = self.all_shares();
+        shares
+            .iter()
+            .any(|share| share.writable && path.starts_with(&share.path))
     }
 
     /// Keeps the command from renaming any folder on the way to `path`.
@@ -272,7 +292,7 @@ impl Layer {
     fn of(source: &Path, target: &Path, writable: bool) -> Result<Self> {
         let copy = DetachedMount::of(source)?;
         copy.restrict(!writable)?;
-        let content = if source.is_dir() {
+        let content = if copy.is_folder()? {
             LayerContent::Folder(copy)
         } else {
             LayerContent::File(copy)

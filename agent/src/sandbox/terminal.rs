@@ -5,24 +5,23 @@ use std::{
     fs::File,
     io,
     io::{IsTerminal, Read, Write},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::fs::fchown,
-    },
+    os::fd::{AsFd, OwnedFd},
     sync::Arc,
     thread,
     thread::JoinHandle,
+    time::Duration,
 };
 
 use rustix::{
-    process::getpgrp,
+    io::ioctl_fionread,
     pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
-    termios::{
-        OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
-    },
+    termios::{LocalModes, OptionalActions, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize},
 };
 
-use super::user::User;
+use super::keyboard::Keyboard;
+
+const DRAIN_INTERVAL: Duration = Duration::from_millis(10);
+const DRAIN_ATTEMPTS: usize = 20;
 
 /// A pseudoterminal that was made inside the sandbox.
 pub(super) struct Pty {
@@ -32,10 +31,7 @@ pub(super) struct Pty {
 }
 
 /// Inside the sandbox: replaces each stream that is a terminal with one new pseudoterminal.
-pub(super) fn replace_terminals(
-    streams: &mut [OwnedFd; 3],
-    user: &User,
-) -> io::Result<Option<Pty>> {
+pub(super) fn replace_terminals(streams: &mut [OwnedFd; 3]) -> io::Result<Option<Pty>> {
     let Some(first) = streams.iter().position(IsTerminal::is_terminal) else {
         return Ok(None);
     };
@@ -43,7 +39,6 @@ pub(super) fn replace_terminals(
     let master = openpt(flags)?;
     unlockpt(&master)?;
     let slave = ioctl_tiocgptpeer(&master, flags)?;
-    fchown(&slave, Some(user.uid), Some(user.gid))?;
 
     let original = &streams[first];
     tcsetattr(&slave, OptionalActions::Now, &tcgetattr(original)?)?;
@@ -59,44 +54,75 @@ pub(super) fn replace_terminals(
     }))
 }
 
+/// A view of what the command does with its pseudoterminal.
+#[derive(Clone)]
+pub struct Screen(Arc<File>);
+
+impl Screen {
+    /// `master` is the master side of the command's pseudoterminal.
+    pub fn new(master: OwnedFd) -> Self {
+        Self(Arc::new(master.into()))
+    }
+
+    /// Whether the command reads single keys, as a full-screen interface does.
+    pub fn is_taken(&self) -> bool {
+        tcgetattr(&self.0).is_ok_and(|settings| !settings.local_modes.contains(LocalModes::ICANON))
+    }
+}
+
 /// The relay, outside the sandbox, between the user's terminal and the command's pseudoterminal.
 ///
 /// Drop it only after the command has ended, as dropping waits for the last of the output.
 pub struct Terminal {
     master: Arc<File>,
-    screen: Arc<File>,
+    display: Arc<File>,
     output_relay: Option<JoinHandle<()>>,
-    /// The settings to restore, if the user's terminal was put into raw mode.
-    original_settings: Option<Termios>,
+    /// `None` if standard input is not the terminal.
+    keyboard: Option<Keyboard>,
 }
 
 impl Terminal {
-    pub fn connect(master: OwnedFd) -> io::Result<Self> {
+    pub fn connect(screen: &Screen) -> io::Result<Self> {
         let mut terminal = Self {
-            master: Arc::new(File::from(master)),
-            screen: Arc::new(open_screen()?),
+            master: screen.0.clone(),
+            display: Arc::new(open_display()?),
             output_relay: None,
-            original_settings: None,
+            keyboard: None,
         };
-        if can_read_keyboard() {
-            terminal.original_settings = Some(enter_raw_mode()?);
-            let master = terminal.master.clone();
-            thread::Builder::new().spawn(move || relay(io::stdin(), &master))?;
+        if io::stdin().is_terminal() {
+            terminal.keyboard = Some(Keyboard::relay_to(terminal.master.clone())?);
         }
         let master = terminal.master.clone();
-        let screen = terminal.screen.clone();
-        let output_relay = thread::Builder::new().spawn(move || relay(&*master, &screen))?;
+        let display = terminal.display.clone();
+        let output_relay = thread::Builder::new().spawn(move || relay(&master, &display))?;
         terminal.output_relay = Some(output_relay);
         Ok(terminal)
     }
 
-    /// Returns a function that gives the pseudoterminal the current size of the user's terminal.
-    pub fn resizer(&self) -> impl Fn() + Send + use<> {
-        let screen = self.screen.clone();
-        let master = self.master.clone();
-        move || {
-            if let Ok(size) = tcgetwinsize(&screen) {
-                let _ = tcsetwinsize(&master, size);
+    /// Gives the pseudoterminal the current size of the user's terminal. If that is a change, the
+    /// kernel tells the command.
+    pub fn resize(&self) {
+        if let Ok(size) = tcgetwinsize(&self.display) {
+            let _ = tcsetwinsize(&self.master, size);
+        }
+    }
+
+    /// Gives the user's terminal back, as it was found, for as long as `pause` takes.
+    pub fn release_during(&self, pause: impl FnOnce()) {
+        self.wait_for_output();
+        match &self.keyboard {
+            Some(keyboard) => keyboard.release_during(pause),
+            None => pause(),
+        }
+        self.resize();
+    }
+
+    /// A full-screen program restores the screen just before it stops.
+    fn wait_for_output(&self) {
+        for _ in 0..DRAIN_ATTEMPTS {
+            thread::sleep(DRAIN_INTERVAL);
+            if !ioctl_fionread(&self.master).is_ok_and(|waiting| waiting > 0) {
+                return;
             }
         }
     }
@@ -107,14 +133,11 @@ impl Drop for Terminal {
         if let Some(output_relay) = self.output_relay.take() {
             let _ = output_relay.join();
         }
-        if let Some(settings) = &self.original_settings {
-            let _ = tcsetattr(io::stdin(), OptionalActions::Drain, settings);
-        }
     }
 }
 
 /// The user's terminal, through whichever standard stream is on it.
-fn open_screen() -> io::Result<File> {
+fn open_display() -> io::Result<File> {
     let descriptor = if io::stdout().is_terminal() {
         io::stdout().as_fd().try_clone_to_owned()?
     } else if io::stderr().is_terminal() {
@@ -125,29 +148,9 @@ fn open_screen() -> io::Result<File> {
     Ok(File::from(descriptor))
 }
 
-/// A job in the background would be stopped for touching the keyboard.
-fn can_read_keyboard() -> bool {
-    let stdin = io::stdin();
-    let in_background = tcgetpgrp(&stdin).is_ok_and(|foreground| foreground != getpgrp());
-    stdin.is_terminal() && !in_background
-}
-
-/// Returns the settings that the user's terminal had before.
-fn enter_raw_mode() -> io::Result<Termios> {
-    let original = tcgetattr(io::stdin())?;
-    let mut raw = original.clone();
-    raw.make_raw();
-    if !io::stdout().is_terminal() {
-        // The rest of the pipeline still writes plain newlines.
-        raw.output_modes = original.output_modes;
-    }
-    tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
-    Ok(original)
-}
-
 /// Goes on reading when writing fails, so that the command does not block on a terminal that has
 /// hung up.
-fn relay(mut from: impl Read, mut to: &File) {
+fn relay(mut from: &File, mut to: &File) {
     let mut buffer = [0; 8192];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         let _ = to.write_all(&buffer[..length]);

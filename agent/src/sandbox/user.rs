@@ -33,14 +33,47 @@ pub struct User {
     pub name: String,
     pub uid: u32,
     pub gid: u32,
+    /// The supplementary groups. A user whom root chose has none, as a group such as `disk` or
+    /// `docker` is as good as root.
+    pub groups: Vec<u32>,
     /// Where the sandbox mounts an empty home for the user.
     pub home: PathBuf,
 }
 
 impl User {
-    /// `requested` is a name or a uid, and may end in `:GID`. The default is the user behind sudo,
-    /// or else nobody.
+    /// `requested` is a name or a uid, and may end in `:GID`. Root's default is the user behind sudo,
+    /// or else nobody. Anyone else can be only themselves.
     pub fn choose(requested: Option<&str>) -> Result<Self> {
+        if unistd::geteuid().is_root() {
+            return Self::chosen_by_root(requested);
+        }
+        let user = Self::current()?;
+        if let Some(requested) = requested {
+            let wanted = Self::chosen_by_root(Some(requested))?;
+            ensure!(
+                wanted.uid == user.uid,
+                "only root can run a command as another user: leave --user out"
+            );
+        }
+        Ok(user)
+    }
+
+    fn current() -> Result<Self> {
+        let mut user = Self::with_uid(unistd::geteuid().as_raw())?;
+        user.gid = unistd::getegid().as_raw();
+        user.groups = unistd::getgroups()?.into_iter().map(u32::from).collect();
+        // A CI job's user often has no entry in the user database.
+        if user.home.starts_with(POSTERN_FOLDER)
+            && let Some(home) = env::var_os("HOME")
+            && let Ok(home) = Path::new(&home).canonicalize()
+            && is_real_home(&home, user.uid)
+        {
+            user.home = home;
+        }
+        Ok(user)
+    }
+
+    fn chosen_by_root(requested: Option<&str>) -> Result<Self> {
         let behind_sudo = env::var("SUDO_UID").ok().filter(|uid| uid != "0");
         let Some(requested) = requested.or(behind_sudo.as_deref()) else {
             return Self::nobody();
@@ -69,6 +102,7 @@ impl User {
             name: uid.to_string(),
             uid,
             gid: uid,
+            groups: Vec::new(),
             home: Path::new(POSTERN_FOLDER).join("home"),
         };
         let entry = unistd::User::from_uid(uid.into()).context("cannot read the user database")?;
@@ -120,7 +154,7 @@ impl User {
         };
         let granted = if file.uid() == self.uid {
             file.mode() >> 6
-        } else if file.gid() == self.gid {
+        } else if file.gid() == self.gid || self.groups.contains(&file.gid()) {
             file.mode() >> 3
         } else {
             file.mode()

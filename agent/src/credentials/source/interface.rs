@@ -4,6 +4,7 @@ use futures_util::future::BoxFuture;
 
 use crate::{
     credentials::{
+        caller_secrets::CallerSecrets,
         error::{FetchError, Unavailable},
         refresh_context::RefreshContext,
         secret::Secret,
@@ -26,6 +27,7 @@ pub struct LoadContext<'a> {
     pub store: &'a SecretStore,
     /// The run's workspace.
     pub workspace: &'a Name,
+    pub caller: &'a CallerSecrets,
 }
 
 /// What a source gives: the secret, or the means to fetch the secret.

@@ -3,6 +3,7 @@
 //! To add a source, write its file, give it a key in the policy document, and add its line to
 //! [`load`] or [`load_local`].
 
+mod caller;
 mod env;
 mod file;
 mod interface;
@@ -11,6 +12,7 @@ mod login;
 mod store;
 mod vault;
 
+use caller::CallerSource;
 use env::EnvSource;
 use file::FileSource;
 use interface::SecretSource;
@@ -38,6 +40,7 @@ pub fn load(source: &Source, context: &LoadContext) -> Result<Loaded, Unavailabl
 fn load_local(source: &LocalSource, context: &LoadContext) -> Result<Loaded, Unavailable> {
     match source {
         LocalSource::Env(variable) => EnvSource { variable }.load(context),
+        LocalSource::Caller(name) => CallerSource { name }.load(context),
         LocalSource::File(path) => FileSource { path }.load(context),
         LocalSource::Store(name) => StoreSource { name }.load(context),
         LocalSource::Kubernetes { name, key } => KubernetesSource { name, key }.load(context),

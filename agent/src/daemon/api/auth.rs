@@ -6,7 +6,7 @@ use axum::{extract::connect_info::Connected, serve::IncomingStream};
 use http::{HeaderMap, header::AUTHORIZATION};
 use procfs::{ProcError, process::Process};
 use serde_json::json;
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
 
 use super::problem::{Problem, ProblemCode};
 use crate::{
@@ -25,7 +25,13 @@ pub struct Peer {
 
 impl Connected<IncomingStream<'_, UnixListener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, UnixListener>) -> Self {
-        match stream.io().peer_cred() {
+        Self::of(stream.io())
+    }
+}
+
+impl Peer {
+    pub fn of(stream: &UnixStream) -> Self {
+        match stream.peer_cred() {
             Ok(credentials) => Self {
                 uid: Some(credentials.uid()),
                 pid: credentials.pid(),

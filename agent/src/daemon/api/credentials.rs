@@ -43,6 +43,13 @@ fn parse_and_check(
         object => document::from_json(object)?,
     };
     let field = FieldPath::root();
+    if spec.is_callers_own() {
+        diagnostics.add(
+            &spec.local_source_field(&field),
+            "a caller's secret is for the caller alone to aim",
+            "use `store`, `env` or `file`",
+        );
+    }
     let folder = base_folder(request.folder);
     inline_files(&mut spec, &folder, config, &field, &mut diagnostics);
     // Only the diagnostics matter here. Each policy that names the credential compiles it again.

@@ -17,6 +17,7 @@ mod route;
 mod router;
 mod routes;
 mod runs;
+mod sandboxes;
 mod secrets;
 mod server;
 mod types;
@@ -24,10 +25,11 @@ mod types;
 pub use approval_server::{ApprovalServer, ApprovalServerAddress, OPERATOR_HEADER};
 pub use problem::{Problem, ProblemCode};
 pub use routes::openapi;
+pub use sandboxes::serve_sandboxes;
 pub use server::serve;
 pub use types::{
-    Approval, AuditPage, CreateRun, Decide, Finish, Nothing, ReplacePolicy, Revoke, Rotation,
-    RunInfo, RunPhase, SetCredential, SetSecret, Trust,
+    Approval, AuditPage, CreateRun, Decide, Finish, Nothing, RenewSecrets, ReplacePolicy, Revoke,
+    Rotation, RunInfo, RunPhase, SetCredential, SetSecret, Trust,
 };
 
 #[cfg(test)]

@@ -72,6 +72,12 @@ fn add_run_routes(api: &mut ApiBuilder) {
         runs::replace_policy,
     );
     api.add(
+        Method::PUT,
+        "/v1/runs/{name}/secrets",
+        Route::change_run("renew secrets", Some(CreateRuns)),
+        runs::renew_secrets,
+    );
+    api.add(
         Method::POST,
         "/v1/runs/{name}/revoke",
         Route::switch_off("revoke run", None),

@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 use zeroize::Zeroizing;
 
 use crate::{
+    credentials::CallerSecrets,
     policy::spec::{CredentialSpec, PolicySpec},
     proxy::PendingApproval,
     rules::parameters::Parameters,
@@ -51,6 +52,17 @@ pub struct CreateRun {
     /// For the audit log and for listings.
     #[serde(default)]
     pub labels: BTreeMap<String, String>,
+    /// The values of the policy's `caller` secrets. They are kept until the run ends.
+    #[serde(default, skip_serializing_if = "CallerSecrets::is_empty")]
+    pub secrets: CallerSecrets,
+}
+
+/// A request to give a run new values for its `caller` secrets.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RenewSecrets {
+    /// A secret that is left out keeps its value.
+    pub secrets: CallerSecrets,
 }
 
 /// A request to replace a run's policy.

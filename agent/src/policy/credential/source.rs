@@ -94,7 +94,9 @@ fn read_local(spec: &CredentialSpec) -> Result<LocalSource, ValueError> {
         });
     };
     match &source {
-        LocalSource::Env(variable) => check_variable_name(variable)?,
+        LocalSource::Env(variable) | LocalSource::Caller(variable) => {
+            check_variable_name(variable)?
+        }
         LocalSource::Store(name) => check_secret_name(name)?,
         LocalSource::File(_) | LocalSource::Kubernetes { .. } => {}
     }

@@ -76,6 +76,7 @@ impl CredentialSpec {
         match self.secret.as_ref()? {
             SecretSpec::Vault(vault) => Some(vault),
             SecretSpec::Env(_)
+            | SecretSpec::Caller(_)
             | SecretSpec::File(_)
             | SecretSpec::Store(_)
             | SecretSpec::Kubernetes { .. } => None,
@@ -87,6 +88,7 @@ impl CredentialSpec {
         match self.secret.as_ref()? {
             SecretSpec::Vault(vault) => Some(&vault.upstream),
             SecretSpec::Env(_)
+            | SecretSpec::Caller(_)
             | SecretSpec::File(_)
             | SecretSpec::Store(_)
             | SecretSpec::Kubernetes { .. } => None,
@@ -103,10 +105,24 @@ impl CredentialSpec {
     pub fn local_source(&self) -> Option<LocalSource> {
         match self.secret.clone()? {
             SecretSpec::Env(variable) => Some(LocalSource::Env(variable)),
+            SecretSpec::Caller(name) => Some(LocalSource::Caller(name)),
             SecretSpec::File(path) => Some(LocalSource::File(path)),
             SecretSpec::Store(name) => Some(LocalSource::Store(name)),
             SecretSpec::Kubernetes { name, key } => Some(LocalSource::Kubernetes { name, key }),
             SecretSpec::Vault(vault) => vault.token,
+        }
+    }
+
+    /// Whether the local source is a secret that the run's caller brings.
+    pub fn is_callers_own(&self) -> bool {
+        matches!(self.local_source(), Some(LocalSource::Caller(_)))
+    }
+
+    /// Makes the caller's secret `name` the local source.
+    pub fn take_from_caller(&mut self, name: String) {
+        match &mut self.secret {
+            Some(SecretSpec::Vault(vault)) => vault.token = Some(LocalSource::Caller(name)),
+            secret => *secret = Some(SecretSpec::Caller(name)),
         }
     }
 
@@ -135,11 +151,15 @@ impl CredentialSpec {
             SecretSpec::File(path) => Some(path),
             SecretSpec::Vault(vault) => match vault.token.as_mut()? {
                 LocalSource::File(path) => Some(path),
-                LocalSource::Env(_) | LocalSource::Store(_) | LocalSource::Kubernetes { .. } => {
-                    None
-                }
+                LocalSource::Env(_)
+                | LocalSource::Caller(_)
+                | LocalSource::Store(_)
+                | LocalSource::Kubernetes { .. } => None,
             },
-            SecretSpec::Env(_) | SecretSpec::Store(_) | SecretSpec::Kubernetes { .. } => None,
+            SecretSpec::Env(_)
+            | SecretSpec::Caller(_)
+            | SecretSpec::Store(_)
+            | SecretSpec::Kubernetes { .. } => None,
         }
     }
 
@@ -166,6 +186,7 @@ impl CredentialSpec {
             }
             Some(
                 SecretSpec::Env(_)
+                | SecretSpec::Caller(_)
                 | SecretSpec::File(_)
                 | SecretSpec::Store(_)
                 | SecretSpec::Kubernetes { .. },

@@ -3,14 +3,16 @@
 
 mod credential;
 mod preset;
+mod sandbox;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub use credential::{
     ClientAuth, CredentialSpec, GitHubAppSpec, Grant, InjectSpec, LocalSource, MintSpec,
     OAuth2Spec, PermissionLevel, SigV4Spec, UpstreamSpec, VaultSpec,
 };
 pub use preset::{Access, PresetSpec};
+pub use sandbox::SandboxSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -29,6 +31,7 @@ use crate::{
 pub struct PolicySpec {
     /// Always 1.
     pub version: Option<u32>,
+    pub sandbox: Option<SandboxSpec>,
     /// Values that each run is given, for use in rules as `${name}`.
     pub parameters: BTreeMap<String, ParameterSpec>,
     /// The owner's half: where a secret may go.
@@ -131,7 +134,12 @@ impl PolicySpec {
 
     /// Names this exact policy in the audit log.
     pub fn digest(&self) -> String {
-        let mut text = compact_json(self);
+        // The daemon is never sent this key, and gives a policy the same name as `postern run` does.
+        let enforced = Self {
+            sandbox: None,
+            ..self.clone()
+        };
+        let mut text = compact_json(&enforced);
         // Released digests have a service's `mcp` after its `approve`, and must not change.
         for service in self.services.values() {
             if let Some(mcp) = &service.protocols.mcp {
@@ -141,6 +149,17 @@ impl PolicySpec {
             }
         }
         hex::encode(crate::text::sha256(text.as_bytes()))
+    }
+
+    /// The names of the secrets that the run's caller has to bring.
+    pub fn caller_secret_names(&self) -> BTreeSet<String> {
+        let mut names = BTreeSet::new();
+        for credential in self.credentials.values() {
+            if let Some(LocalSource::Caller(name)) = credential.local_source() {
+                names.insert(name);
+            }
+        }
+        names
     }
 
     pub fn upstreams(&self) -> impl Iterator<Item = &UpstreamSpec> {

@@ -8,11 +8,17 @@ use parking_lot::MutexGuard;
 use super::Run;
 use crate::{
     audit::{Record, RecordKind},
-    credentials::MasterKeys,
+    credentials::{CallerSecrets, MasterKeys},
     error::ErrorCode,
     files::Survive,
     policy::BoundPolicy,
-    runs::{assemble::PolicyUpdate, run_cell::RunInner, state::RunState, workers::RUN_TIMEOUT},
+    runs::{
+        assemble::{PolicyUpdate, reload_secrets},
+        run_cell::RunInner,
+        state::RunState,
+        storage::Persistence,
+        workers::RUN_TIMEOUT,
+    },
     text::Name,
 };
 
@@ -59,6 +65,27 @@ impl Run {
         self.reset_expiry_timer(inner);
         self.sync_ports(inner)?;
         saved.context("the policy is in force, but a restart would undo it until it can be saved")
+    }
+
+    /// Adds to the secrets that the run's caller has brought, or replaces them.
+    pub fn renew_caller_secrets(self: &Arc<Self>, newer: CallerSecrets) -> Result<()> {
+        let inner = &mut *self.inner.lock();
+        let proxy = inner.phase.proxy().cloned();
+        let proxy = proxy.context("the run is not being served")?;
+        let mut secrets = CallerSecrets::clone(&self.caller_secrets.load());
+        secrets.extend(newer);
+        if self.persistence == Persistence::Durable {
+            let keys = self.services.stores.master_keys()?;
+            inner.file.state.seal_caller_secrets(&secrets, &keys)?;
+        }
+        self.caller_secrets.store(Arc::new(secrets));
+        self.audit.record(&Record {
+            operator: inner.file.state.operator.clone(),
+            action: Some("renew secrets".into()),
+            ..Record::new(RecordKind::Operator)
+        });
+        reload_secrets(&proxy, &self.proxy_sources())?;
+        inner.save()
     }
 
     /// Takes up changed secrets, shared credentials and configuration. Returns false if the run is
@@ -109,7 +136,7 @@ impl Run {
         if file.state.ca_key.is_none() {
             return Ok(true);
         }
-        if file.state.reseal_ca_key(keys).is_err() {
+        if file.state.reseal(keys).is_err() {
             return Ok(false);
         }
         // The old master key is about to go, and a pod's run outlives a power cut.

@@ -121,6 +121,8 @@ impl Run {
 
     fn record_ending(&self, inner: &mut RunInner, ending: Ending) {
         inner.file.state.ca_key = None;
+        inner.file.state.caller_secrets = None;
+        self.caller_secrets.store(Arc::default());
         if let Err(error) = inner.save() {
             tracing::error!(run = %self.id, "{error:#}");
             inner.file.mark_ended(&ending);

@@ -1,10 +1,10 @@
 //! The handler that creates a run for an existing container.
 
-use std::{collections::BTreeMap, time::SystemTime};
+use std::{collections::BTreeMap, mem, time::SystemTime};
 
 use super::{
     lookup::{describe_locked, find_run},
-    policy::{PolicyChange, parse_policy},
+    policy::{PolicyChange, check_secrets, parse_policy},
 };
 use crate::{
     daemon::api::{
@@ -23,9 +23,11 @@ const MAX_LABEL_BYTES: usize = 16 << 10;
 /// What each label is charged against [`MAX_LABEL_BYTES`], on top of its name and value.
 const LABEL_OVERHEAD_BYTES: usize = 8;
 
-pub fn create(call: &Call, request: CreateRun) -> Result<RunInfo, Problem> {
+pub fn create(call: &Call, mut request: CreateRun) -> Result<RunInfo, Problem> {
     let node = call.node();
     let operator = call.operator;
+    // The fingerprint is stored in the clear, so it must not depend on a secret.
+    let caller_secrets = mem::take(&mut request.secrets);
     let fingerprint = fingerprint_of(&request);
     let id = match request.id {
         Some(id) => id,
@@ -42,24 +44,31 @@ pub fn create(call: &Call, request: CreateRun) -> Result<RunInfo, Problem> {
         return existing_run(call, &id, &fingerprint);
     }
 
+    let draft = parse_policy(request.policy)?;
+    if draft.spec.sandbox.is_some() {
+        let message = "only `postern run` reads the key `sandbox`: remove it from the policy";
+        return Err(ProblemCode::Invalid.with_message(message));
+    }
+    check_secrets(&caller_secrets, &draft.spec)?;
+    let source = ProcessSource::new(request.pid, operator, &node.kernel);
+    let sandbox_owner = source.sandbox_owner();
     let change = PolicyChange {
         old: &PolicySpec::default(),
-        new: parse_policy(request.policy)?,
+        new: draft,
         folder: request.folder,
         parameters: request.parameters,
         run_operator: Some(&operator.name),
+        sandbox_owner,
     };
     let policy = change.authorize_and_compile(call)?;
-    let source = ProcessSource {
-        pid: request.pid,
-        allowed_cgroups: operator.cgroups.as_deref(),
-    };
     let new_run = NewRun {
         id,
         workspace: operator.workspace.clone(),
         operator: Some(operator.name.clone()),
         policy,
         learning: None,
+        caller_secrets,
+        sandbox_owner,
         labels: request.labels,
         fingerprint,
         storage,

@@ -8,4 +8,4 @@ mod update;
 
 pub use create::create;
 pub use read::{explain, inspect, list, read_audit, trust};
-pub use update::{finish, replace_policy, revoke};
+pub use update::{finish, renew_secrets, replace_policy, revoke};

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     config::{Permission, PolicyDraft},
+    credentials::{CallerSecrets, Secret},
     daemon::api::{
         call::Call,
         input::base_folder,
@@ -14,7 +15,7 @@ use crate::{
     document::InvalidDocument,
     policy::{BoundPolicy, effects, spec::PolicySpec},
     rules::parameters::Parameters,
-    text::Name,
+    text::{Name, quoted},
 };
 
 /// A policy that an operator wants a run to have.
@@ -27,6 +28,8 @@ pub struct PolicyChange<'a> {
     pub parameters: Parameters,
     /// The operator who created the run. That operator's tool permissions apply, whoever calls now.
     pub run_operator: Option<&'a Name>,
+    /// The uid of the ordinary user for whom the daemon started the run's sandbox.
+    pub sandbox_owner: Option<u32>,
 }
 
 /// A request has its policy either as YAML text or as a JSON object.
@@ -37,16 +40,36 @@ pub fn parse_policy(policy: Value) -> Result<PolicyDraft, InvalidDocument> {
     }
 }
 
+/// Bounds what a caller can make the daemon keep for one run.
+pub fn check_secrets(secrets: &CallerSecrets, policy: &PolicySpec) -> Result<(), Problem> {
+    let used = policy.caller_secret_names();
+    for (name, length) in secrets.lengths() {
+        let problem = if !used.contains(name) {
+            "is not one that the policy takes from its caller"
+        } else if length > Secret::MAX_INPUT_BYTES {
+            "is too long"
+        } else {
+            continue;
+        };
+        let message = format!("the secret {} {problem}", quoted(name));
+        return Err(ProblemCode::Invalid.with_message(message));
+    }
+    Ok(())
+}
+
 impl PolicyChange<'_> {
     pub fn authorize_and_compile(self, call: &Call) -> Result<BoundPolicy, Problem> {
         let node = call.node();
         let config = node.config();
         let is_admin = call.operator.has_permission(Permission::WriteCredentials);
-        let ranges_are_bounded = config.addresses.openable.is_some();
-        if !is_admin
-            && let Some(effect) =
-                effects::admin_effect(self.old, &self.new.spec, ranges_are_bounded)
-        {
+        let is_owner = self.sandbox_owner.is_some() && self.sandbox_owner == call.operator.uid;
+        let admin_effect = if is_owner {
+            effects::admin_effect_for_owner(self.old, &self.new.spec)
+        } else {
+            let ranges_are_bounded = config.addresses.openable.is_some();
+            effects::admin_effect(self.old, &self.new.spec, ranges_are_bounded)
+        };
+        if !is_admin && let Some(effect) = admin_effect {
             let message = format!("only an admin may {effect}");
             return Err(ProblemCode::Forbidden.with_message(message));
         }

@@ -2,7 +2,7 @@
 
 use super::{
     lookup::{active_run, find_run, locked_run, run_folder},
-    policy::{PolicyChange, parse_policy},
+    policy::{PolicyChange, check_secrets, parse_policy},
 };
 use crate::{
     audit::Record,
@@ -10,15 +10,17 @@ use crate::{
     daemon::api::{
         call::Call,
         problem::{Problem, ProblemCode},
-        types::{Finish, Nothing, ReplacePolicy, Revoke},
+        types::{Finish, Nothing, RenewSecrets, ReplacePolicy, Revoke},
     },
     policy::effects,
-    runs::Ending,
+    runs::{Ending, RunState},
 };
 
 pub fn replace_policy(call: &Call, request: ReplacePolicy) -> Result<Nothing, Problem> {
     let run = active_run(call)?;
-    let draft = parse_policy(request.policy)?;
+    let mut draft = parse_policy(request.policy)?;
+    // The sandbox is built already.
+    draft.spec.sandbox = None;
     let _policy_guard = run
         .lock_policy()
         .map_err(|error| ProblemCode::Unavailable.with_message(error))?;
@@ -28,16 +30,40 @@ pub fn replace_policy(call: &Call, request: ReplacePolicy) -> Result<Nothing, Pr
         let message = "without the permission \"runs.update\", a policy can only be narrowed";
         return Err(ProblemCode::Forbidden.with_message(message));
     }
+    if !is_creator(call, &state)
+        && state.caller_secrets.is_some()
+        && !effects::only_narrows(&state.policy, &draft.spec)
+    {
+        let message = "the run has secrets of its creator's, so others can only narrow its policy";
+        return Err(ProblemCode::Forbidden.with_message(message));
+    }
     let change = PolicyChange {
         old: &state.policy,
         new: draft,
         folder: request.folder,
         parameters: state.parameters,
         run_operator: state.operator.as_ref(),
+        sandbox_owner: state.sandbox_owner,
     };
     let policy = change.authorize_and_compile(call)?;
     run.replace_policy(policy, Some(&call.operator.name))?;
     Ok(Nothing {})
+}
+
+pub fn renew_secrets(call: &Call, request: RenewSecrets) -> Result<Nothing, Problem> {
+    let run = active_run(call)?;
+    let state = run.state();
+    if !is_creator(call, &state) {
+        let message = "only a run's creator can give it secrets";
+        return Err(ProblemCode::Forbidden.with_message(message));
+    }
+    check_secrets(&request.secrets, &state.policy)?;
+    run.renew_caller_secrets(request.secrets)?;
+    Ok(Nothing {})
+}
+
+fn is_creator(call: &Call, state: &RunState) -> bool {
+    state.operator.as_ref() == Some(&call.operator.name)
 }
 
 pub fn revoke(call: &Call, request: Revoke) -> Result<Ending, Problem> {

@@ -14,6 +14,9 @@ use super::upstream::UpstreamSpec;
 pub enum SecretSpec {
     /// A variable in Postern's own environment.
     Env(String),
+    /// A secret that `postern run` hands over for this run alone: a variable in the caller's
+    /// environment, or a login of the run's profile.
+    Caller(String),
     /// A file, relative to the policy.
     File(PathBuf),
     /// A secret in the workspace's encrypted store.
@@ -29,6 +32,7 @@ pub enum SecretSpec {
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub enum LocalSource {
     Env(String),
+    Caller(String),
     File(PathBuf),
     Store(String),
     Kubernetes { name: String, key: String },

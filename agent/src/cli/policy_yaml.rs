@@ -1,4 +1,4 @@
-//! `postern check --expand`: writes a policy as YAML that means the same and has no preset in it.
+//! Writes a policy as YAML for a person to read and edit.
 
 use std::{fmt, fmt::Write};
 
@@ -6,14 +6,12 @@ use anyhow::Result;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{
-    policy::{spec::PolicySpec, written_out},
-    text::printable_json,
-};
+use crate::{policy::spec::PolicySpec, text::printable_json};
 
 /// These keys are written first, in this order. All others follow by name.
 const LEADING_KEYS: &[&str] = &[
     "version",
+    "sandbox",
     "parameters",
     "credentials",
     "host",
@@ -23,12 +21,11 @@ const LEADING_KEYS: &[&str] = &[
     "query",
 ];
 
-pub fn yaml(spec: &PolicySpec) -> Result<String> {
-    let expanded = written_out(spec);
-    let complete = serde_json::to_value(&expanded)?;
+pub fn write(spec: &PolicySpec) -> Result<String> {
+    let complete = serde_json::to_value(spec)?;
     let mut shortened = complete.clone();
     remove_defaults(&mut shortened, 0);
-    let means_the_same = PolicySpec::deserialize(&shortened).is_ok_and(|read| read == expanded);
+    let means_the_same = PolicySpec::deserialize(&shortened).is_ok_and(|read| read == *spec);
     let document = if means_the_same { shortened } else { complete };
 
     let mut text = String::new();
@@ -49,7 +46,7 @@ fn remove_defaults(value: &mut Value, depth: usize) {
 
 fn is_default(key: &str, value: &Value, depth: usize) -> bool {
     match value {
-        Value::Bool(false) => key != "logPaths",
+        Value::Bool(false) => key != "logPaths" && key != "gitGuard",
         Value::Array(items) => items.is_empty() && key != "paths",
         // Below the top level, an empty mapping can mean something by being there.
         Value::Object(members) => members.is_empty() && (depth == 0 || key == "limits"),

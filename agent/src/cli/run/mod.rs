@@ -1,0 +1,82 @@
+//! `postern run`: running a command in a locked sandbox.
+//!
+//! `launch.rs` shows a run from start to end.
+
+mod arguments;
+mod caller_secrets;
+mod environment;
+mod id;
+mod launch;
+mod report;
+mod server;
+mod session;
+mod view;
+
+use anyhow::Result;
+pub use arguments::{CommandArguments, SandboxArguments};
+use clap::Args;
+pub use id::RunId;
+pub use launch::{Launch, Served, launch};
+
+use super::{
+    arguments::ParameterArguments,
+    output::print_notice,
+    policy_file::{compile_context, print_warnings},
+    policy_sources::PolicySourceArguments,
+};
+use crate::{config::Config, policy::BoundPolicy, text::Name};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    sources: PolicySourceArguments,
+    #[command(flatten)]
+    values: ParameterArguments,
+    /// The run's id [default: one made from the time, and printed]
+    #[arg(long)]
+    id: Option<Name>,
+    /// Let the node's daemon serve the run, with its secrets and its log. Without sudo, it always
+    /// does
+    #[arg(long)]
+    daemon: bool,
+    #[command(flatten)]
+    command: CommandArguments,
+}
+
+/// Returns the command's exit status.
+pub fn run(arguments: &Arguments, config: Config) -> Result<u8> {
+    let served = if !rustix::process::geteuid().is_root() {
+        Served::ForUser
+    } else if arguments.daemon {
+        Served::ByDaemon
+    } else {
+        Served::InProcess { learning: None }
+    };
+    let user = arguments.command.user()?;
+    let composed = arguments
+        .sources
+        .compose(arguments.command.program(), &user, &config)?;
+
+    let may_use_shared_credentials = !matches!(served, Served::InProcess { .. });
+    let ask_daemon = may_use_shared_credentials && composed.policy.names_a_shared_credential();
+    let compiled = composed
+        .policy
+        .compile(&compile_context(&config, ask_daemon)?)?;
+    for notice in &composed.notices {
+        print_notice(notice);
+    }
+    print_warnings(&compiled, &config);
+    let parameters = arguments.values.parameters()?;
+
+    launch(Launch {
+        policy: BoundPolicy::new(compiled, parameters)?,
+        id: &RunId::or_new(&arguments.id)?,
+        command: &arguments.command,
+        user,
+        policy_files: &composed.files,
+        profile: composed.profile,
+        secrets: composed.secrets,
+        served,
+        config,
+    })
+}

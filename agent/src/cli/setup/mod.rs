@@ -1,0 +1,101 @@
+//! `postern setup`: starts the daemon, and makes a user an operator, who then needs no sudo.
+
+mod service;
+
+use std::{
+    env, fs,
+    fs::Permissions,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{arguments::PathArguments, output::print_line};
+use crate::{
+    config::Config,
+    files::{self, Survive},
+    lock,
+    sandbox::User,
+    text::Name,
+};
+
+/// The arguments of `postern setup`.
+#[derive(Args)]
+pub struct Arguments {
+    /// The user who is to run agents, by name or uid [default: the user behind sudo]
+    #[arg(long)]
+    user: Option<String>,
+}
+
+pub fn setup(arguments: &Arguments, paths: &PathArguments) -> Result<()> {
+    lock::check_root()?;
+    lock::check_kernel()?;
+    let behind_sudo = env::var("SUDO_UID").ok().filter(|uid| uid != "0");
+    let requested = arguments.user.clone().or(behind_sudo);
+    let requested = requested.context("say who is to run agents, with --user NAME")?;
+    let user = User::choose(Some(&requested))?;
+
+    let config = paths.load_config()?;
+    if config.operator_with_uid(user.uid).is_none() {
+        let file = add_operator(&user, &config)?;
+        print_line(format!(
+            "{} is now an operator, in {}",
+            user.name,
+            file.display()
+        ))?;
+    }
+    let config = paths.load_config()?;
+    print_line(service::start(&config)?)?;
+    print_line(format!(
+        "{} can now run agents without sudo, as in: postern run claude",
+        user.name
+    ))
+}
+
+/// Returns the file that it wrote.
+fn add_operator(user: &User, config: &Config) -> Result<PathBuf> {
+    let name: Name = format!("user-{}", user.name)
+        .parse()
+        .or_else(|_| format!("user-{}", user.uid).parse())?;
+    let folder = config.operators_folder();
+    let file = folder.join(format!("{name}.yaml"));
+    let is_taken = config.operators.iter().any(|other| other.name == name);
+    ensure!(
+        !is_taken && !file.exists(),
+        "the operator `{name}` has another uid: remove it, or give it the uid {}",
+        user.uid
+    );
+
+    let uid = user.uid;
+    let text = format!(
+        "# Written by `postern setup`. To undo that, remove this file and reload the daemon.
+version: 1
+operators:
+  {name}:
+    uid: {uid}
+    role: member
+    # A workspace of their own keeps their runs and logs from other users.
+    workspace: {name}
+    # They can enrol their own sandboxes, and no container.
+    cgroups: []
+"
+    );
+    create_readable_folder(&folder)?;
+    files::write_atomically(&file, text.as_bytes(), Survive::PowerLoss)?;
+    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+/// Whatever root's umask. A folder that exists keeps its mode.
+fn create_readable_folder(folder: &Path) -> Result<()> {
+    if folder.exists() {
+        return Ok(());
+    }
+    if let Some(parent) = folder.parent() {
+        create_readable_folder(parent)?;
+    }
+    fs::create_dir(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    Ok(fs::set_permissions(folder, Permissions::from_mode(0o755))?)
+}
