@@ -9,11 +9,13 @@ mod proxy;
 mod redaction;
 mod rules;
 mod scale;
+mod start;
 mod streams;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("proxy", proxy::run),
     ("daemon", daemon::run),
+    ("start", start::run),
     ("scale", scale::run),
     ("rules", rules::run),
     ("flood", flood::run),

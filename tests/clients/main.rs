@@ -2,6 +2,7 @@
 //! credential which the client never holds. They need root, and the programs that `cargo xtask
 //! test` installs.
 
+mod chromium;
 mod cloud;
 mod git;
 mod github;
@@ -20,6 +21,7 @@ mod registries;
 mod remedies;
 mod targets;
 mod websocket;
+mod with_flags;
 
 use postern_testkit::{KEY, World};
 

@@ -7,6 +7,7 @@ mod audit;
 mod authoring;
 mod command_line;
 mod compatibility;
+mod composition;
 mod containers;
 mod credentials;
 mod daemon;
@@ -15,6 +16,7 @@ mod during;
 mod graphql;
 mod hooks;
 mod inspection;
+mod job_control;
 mod limits;
 mod links;
 mod loopback;
@@ -41,6 +43,7 @@ mod threat_model;
 mod tools;
 mod tunnels;
 mod ways_out;
+mod without_sudo;
 
 fn world() -> postern_testkit::World {
     postern_testkit::World::new(env!("CARGO_BIN_EXE_postern"))

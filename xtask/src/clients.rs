@@ -10,6 +10,7 @@ use crate::tools;
 
 /// Without `spawn-fcgi`, `fcgiwrap` would pull in systemd.
 const DEBIAN: &[&str] = &[
+    "chromium-headless-shell",
     "curl",
     "fcgiwrap",
     "git",

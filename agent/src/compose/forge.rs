@@ -62,9 +62,9 @@ pub fn github(request: &Request) -> Result<Part> {
     });
 
     let mut credentials = json!({});
-    let mut service = target.service(json!({"name": "github@2", "access": request.access}));
+    let preset = json!({"name": "github@2", "access": request.access});
+    let service = target.service(preset, token.as_ref().map(|_| "github"));
     if let Some(token) = &token {
-        service["credential"] = "github".into();
         credentials["github"] = json!({
             "hosts": hosts,
             "secret": {"env": token.variable},
@@ -78,7 +78,7 @@ pub fn github(request: &Request) -> Result<Part> {
         "services": {"github": service},
         "sandbox": {
             "gitConfig": target.git_config,
-            "env": [format!("GH_HOST={host}"), "GH_NO_UPDATE_NOTIFIER=1"],
+            "env": [format!("GH_HOST={host}"), "GH_NO_UPDATE_NOTIFIER=1", "GH_TELEMETRY=false"],
         },
     }))?;
     let remedy = format!("set {}, or run `gh auth login`", variables[0]);
@@ -102,9 +102,8 @@ pub fn gitlab(request: &Request) -> Result<Part> {
         ("gitlab-git", "git", json!({"basic": "oauth2"})),
     ] {
         let preset = json!({"name": "gitlab@2", "access": request.access, "parts": [part]});
-        services[name] = target.service(preset);
+        services[name] = target.service(preset, token.as_ref().map(|_| name));
         if let Some(token) = &token {
-            services[name]["credential"] = name.into();
             credentials[name] = json!({
                 "hosts": [host],
                 "secret": {"env": token.variable},
@@ -119,7 +118,7 @@ pub fn gitlab(request: &Request) -> Result<Part> {
         "services": services,
         "sandbox": {
             "gitConfig": target.git_config,
-            "env": [format!("GITLAB_HOST={host}"), "GLAB_CHECK_UPDATE=false"],
+            "env": [format!("GITLAB_HOST={host}"), "GLAB_CHECK_UPDATE=false", "GLAB_SEND_TELEMETRY=false"],
         },
     }))?;
     let remedy = "set GITLAB_TOKEN, or run `glab auth login`";
@@ -170,15 +169,17 @@ impl Target {
         })
     }
 
-    /// A service with `preset`, and no credential.
-    fn service(&self, mut preset: Value) -> Value {
+    fn service(&self, mut preset: Value, credential: Option<&str>) -> Value {
         preset["repo"] = self.repository.as_str().into();
-        let mut service = json!({"preset": preset});
+        let mut service = json!({"preset": preset, "credential": credential});
         if let Some(upstream) = &self.upstream {
             let (name, port) = self.host.split_once(':').unwrap_or((&self.host, ""));
             service["host"] = name.into();
             service["port"] = port.parse::<u16>().ok().into();
-            service["upstream"] = upstream.clone();
+            // A credential has its own.
+            if credential.is_none() {
+                service["upstream"] = upstream.clone();
+            }
         }
         service
     }

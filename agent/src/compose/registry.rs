@@ -67,7 +67,6 @@ impl Registry {
             "port": self.url.port().or(port.filter(|_| is_cleartext)),
             "cleartext": is_cleartext,
             "preset": preset,
-            "upstream": upstream,
         });
 
         if let Some(login) = &self.login {
@@ -87,6 +86,8 @@ impl Registry {
             credentials.insert(name.into(), serde_json::from_value(credential)?);
             part.secrets.insert(variable, secret.clone().into());
             service["credential"] = name.into();
+        } else {
+            service["upstream"] = json!(upstream);
         }
         let services = &mut part.spec.services;
         services.insert(name.into(), serde_json::from_value(service)?);

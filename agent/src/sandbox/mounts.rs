@@ -76,6 +76,9 @@ pub struct MountPlan {
     /// The names of files to make in [`POSTERN_FOLDER`], each with the system files that it also
     /// replaces. Their contents come later, when the job starts.
     pub provided_files: BTreeMap<String, Vec<PathBuf>>,
+    /// More provided files, which the command may change. Each is made at the given path, in a
+    /// private folder of its own, unless that would be in a share.
+    pub private_files: BTreeMap<String, PathBuf>,
 }
 
 /// The provided files by name, still empty, and open for writing.
@@ -189,6 +192,9 @@ impl MountPlan {
             }
         }
         tmpfs_options.insert(user.home.clone(), "mode=700");
+        for (_, path) in self.placed_private_files() {
+            tmpfs_options.insert(path.with_file_name(""), "mode=700");
+        }
 
         let mut share_layers = Vec::new();
         for share in self.all_shares() {
@@ -228,7 +234,19 @@ impl MountPlan {
                     .with_context(|| format!("cannot cover {}", replaced.display()))?;
             }
         }
+        for (name, path) in self.placed_private_files() {
+            files.insert(name.clone(), File::create_new(path)?);
+        }
         Ok(files)
+    }
+
+    /// In a share, the mount point would be left behind, and the user's own file covered.
+    fn placed_private_files(&self) -> impl Iterator<Item = (&String, &PathBuf)> {
+        let shares = self.all_shares();
+        let is_shared = move |path: &Path| shares.iter().any(|it| path.starts_with(&it.path));
+        self.private_files
+            .iter()
+            .filter(move |(_, path)| !is_shared(path))
     }
 
     fn protect_if_in_reach(&self, path: &Path) -> Result<()> {

@@ -1,6 +1,7 @@
 //! A world for one test: network and mount namespaces with no way out, origins in them, and the
 //! real binary.
 
+mod account;
 mod cgroup;
 mod daemon;
 mod disk;
@@ -14,6 +15,7 @@ pub mod programs;
 mod public_address;
 mod world;
 
+pub use account::Account;
 pub use cgroup::Cgroup;
 pub use daemon::{Container, Daemon};
 pub use disk::{Disk, Frozen};

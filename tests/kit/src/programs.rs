@@ -30,7 +30,7 @@ pub fn haproxy() -> PathBuf {
 }
 
 /// The one that built these tests, as rustup's proxies need a home that the run does not have.
-fn rust_toolchain() -> PathBuf {
+pub fn rust_toolchain() -> PathBuf {
     Path::new(env!("CARGO"))
         .canonicalize()
         .unwrap()

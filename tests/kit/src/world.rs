@@ -217,7 +217,11 @@ services:
     }
 
     pub fn log_of(&self, id: &str) -> Log {
-        let text = self.read(&format!("state/runs/{id}/audit.jsonl"));
+        self.log_in(&format!("state/runs/{id}"))
+    }
+
+    pub(crate) fn log_in(&self, folder: &str) -> Log {
+        let text = self.read(&format!("{folder}/audit.jsonl"));
         assert!(!text.contains(KEY), "the key is in the log");
         let whole = text
             .split_inclusive('\n')

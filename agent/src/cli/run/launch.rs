@@ -329,6 +329,7 @@ impl Prepared<'_> {
         screen: Option<&'a Screen>,
     ) -> Result<session::Start<'a>> {
         let (mut files, trust) = server.trust()?;
+        files.insert(view::NSS_FILE.into(), trust::nss_database(&files)?);
         files.extend(self.resolver_files.clone());
         let profile = self.profile.as_ref();
         let sources = environment::Sources {

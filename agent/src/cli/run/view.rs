@@ -23,6 +23,9 @@ const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/ca-bundle.pem",
     "/etc/ssl/cert.pem",
 ];
+pub const NSS_FILE: &str = "cert9.db";
+/// Where Chromium looks, from the home.
+const NSS_PATH: &str = ".pki/nssdb/cert9.db";
 const HOSTS_FILE: &str = "hosts";
 const RESOLVER_FILE: &str = "resolv.conf";
 
@@ -62,6 +65,7 @@ pub fn mount_plan(
         hidden: resolve_existing(hidden),
         read_only,
         provided_files: provided_files(),
+        private_files: BTreeMap::from([(NSS_FILE.into(), user.home.join(NSS_PATH))]),
     })
 }
 

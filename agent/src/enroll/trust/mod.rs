@@ -1,7 +1,10 @@
 //! The files and environment variables that make a workload's TLS clients trust its run's CA.
 
+mod nss;
+
 use std::{collections::BTreeMap, path::Path};
 
+use anyhow::{Context, Result};
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use crate::{
@@ -70,6 +73,12 @@ pub fn files<'a>(ca: &'a [u8], extra_roots: impl Iterator<Item = &'a [u8]>) -> F
         (CA_FILE.to_owned(), to_pem(&[ca])),
         (TRUSTSTORE_FILE.to_owned(), java_keystore(&roots)),
     ])
+}
+
+/// The certificate database with which Chromium trusts the CA in `files`.
+pub fn nss_database(files: &Files) -> Result<Vec<u8>> {
+    let ca = pem::parse(files.get(CA_FILE).context("the run has no CA")?)?;
+    nss::database(ca.contents())
 }
 
 /// `placeholders` are the names of the variables that get a dummy value in place of a secret.

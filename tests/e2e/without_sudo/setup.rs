@@ -1,0 +1,86 @@
+//! `postern setup`, on a machine without systemd.
+
+use std::{fs, os::unix::net::UnixStream, process::Command};
+
+use nix::{
+    sys::{
+        signal::{Signal, kill},
+        socket::{getsockopt, sockopt::PeerCredentials},
+    },
+    unistd::Pid,
+};
+use postern_testkit::{World, eventually, finish};
+
+use super::{ALICE, BOB, RUN, use_own_key};
+use crate::world;
+
+/// Stops the daemon that `postern setup` has started in a world.
+struct StopDaemon<'a>(&'a World);
+
+impl Drop for StopDaemon<'_> {
+    fn drop(&mut self) {
+        if let Some(pid) = daemon_pid(self.0) {
+            kill(pid, Signal::SIGTERM).unwrap();
+            eventually("the daemon stops", || {
+                daemon_pid(self.0).is_none().then_some(())
+            });
+        }
+    }
+}
+
+fn daemon_pid(world: &World) -> Option<Pid> {
+    let connection = UnixStream::connect(world.path("control.sock")).ok()?;
+    let peer = getsockopt(&connection, PeerCredentials).ok()?;
+    Some(Pid::from_raw(peer.pid()))
+}
+
+/// `sudo postern setup` by the user `uid`, with a program that is in their home.
+fn setup_as(world: &World, uid: u32) -> Command {
+    let mut command = world.command("sh");
+    command
+        .args(["-c", "umask 077; exec \"$0\" setup"])
+        .arg(world.path(&format!("home-{ALICE}/postern")))
+        .env("POSTERN_CONFIG", world.path("config.yaml"))
+        .env("SUDO_UID", uid.to_string())
+        .env("TEST_KEY", "in the environment of whoever ran setup");
+    command
+}
+
+#[test]
+fn setup_starts_a_daemon_that_no_user_can_replace_and_adds_each_user_once() {
+    let world = world();
+    world.origin();
+    use_own_key(&world);
+    let alice = world.account(ALICE);
+    let bob = world.account(BOB);
+    world.sh(&format!(
+        "mount -t tmpfs -o mode=755 tmpfs /usr/local/bin; cp /run/bin/postern {}",
+        alice.home.display()
+    ));
+    let _stop = StopDaemon(&world);
+    let fetch = format!("{RUN} curl -s https://api.test/private");
+
+    let said = finish(&mut setup_as(&world, ALICE)).ok();
+    assert!(said.contains("41001 is now an operator"), "{said}");
+    assert_eq!(alice.sh(&fetch).ok(), "welcome");
+    bob.sh(&fetch).exits(125);
+    let pid = daemon_pid(&world).unwrap();
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap();
+    assert_eq!(program.to_str(), Some("/usr/local/bin/postern"));
+    assert_eq!(fs::read(format!("/proc/{pid}/environ")).unwrap(), b"");
+
+    finish(&mut setup_as(&world, BOB)).ok();
+    eventually("the daemon has reloaded", || {
+        (bob.sh(&fetch).stdout == "welcome\n").then_some(())
+    });
+    let said = finish(&mut setup_as(&world, BOB)).ok();
+    assert!(!said.contains("is now an operator"), "{said}");
+    assert_eq!(daemon_pid(&world), Some(pid));
+    // Root is still the admin.
+    finish(&mut world.postern(&["secret", "list"])).ok();
+
+    alice.sh("postern setup").exits(1).complains("root");
+    finish(&mut setup_as(&world, 0))
+        .exits(1)
+        .complains("--user");
+}
