@@ -241,7 +241,7 @@ fn a_refusal_names_its_record_and_tells_the_user_what_would_allow_it() {
     let id = body["auditId"].clone();
     assert_eq!(
         body,
-        json!({"code": "request_not_allowed", "message": "No rule allows this method and path.", "auditId": id})
+        json!({"code": "request_not_allowed", "message": "No rule allows this method and path.", "auditId": id, "help": "http://postern.internal/refusals"})
     );
     assert_eq!(answer["headers"]["postern-audit-id"], id.to_string());
     postern_testkit::eventually("it is told while the command runs", || {

@@ -66,7 +66,7 @@ impl PublicKey {
             .with_context(|| format!("{} is not an Ed25519 public key in PEM", path.display()))
     }
 
-    fn from_pem(bytes: &[u8]) -> Option<Self> {
+    pub fn from_pem(bytes: &[u8]) -> Option<Self> {
         let pem = pem::parse(bytes).ok()?;
         let key = pem.contents().strip_prefix(PUBLIC_KEY_PREFIX)?;
         Some(Self(key.to_vec()))

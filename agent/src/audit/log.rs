@@ -5,6 +5,7 @@
 
 mod batch;
 mod recorded;
+mod refusals;
 mod replace;
 mod settings;
 
@@ -13,10 +14,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
     time::{Duration, Instant, SystemTime},
 };
 
@@ -30,6 +28,7 @@ pub use settings::{LogSettings, Observer};
 use super::{
     chain::{self, Hash, MAX_LINE_BYTES, Signature, VERSION},
     coalesce::{Admission, Coalescer},
+    recent_refusals::RecentRefusals,
     record::{Decision, Entry, LogName, Record, RecordKind},
 };
 use crate::{
@@ -46,6 +45,7 @@ pub struct AuditLog {
     settings: LogSettings,
     state: Mutex<State>,
     quiet_rules: ArcSwap<QuietRules>,
+    recent_refusals: Mutex<RecentRefusals>,
     /// How many requests wait for their batch to be written.
     waiting_requests: AtomicUsize,
     /// These two change only while `state` is held. They are outside it because a write to a stuck
@@ -58,6 +58,23 @@ pub struct AuditLog {
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct DamagedLog(&'static str);
+
+/// How an event came to be in the log.
+#[derive(Clone, Copy)]
+enum Written {
+    /// As the record with this id.
+    Line(u64),
+    /// As a repeat of the record with this id.
+    CountedUnder(u64),
+}
+
+impl Written {
+    fn id(self) -> u64 {
+        match self {
+            Self::Line(id) | Self::CountedUnder(id) => id,
+        }
+    }
+}
 
 /// What changes as records are added.
 struct State {
@@ -175,6 +192,7 @@ impl AuditLog {
                 coalescer: Coalescer::default(),
             }),
             quiet_rules: ArcSwap::default(),
+            recent_refusals: Mutex::default(),
             waiting_requests: AtomicUsize::new(0),
             sealed: AtomicBool::new(false),
             failing: AtomicBool::new(false),
@@ -236,32 +254,13 @@ impl AuditLog {
     /// Records any other event. Returns the record's id or, for a refusal in a flood, the id of the
     /// record under which the refusal is counted. Returns `None` if the event was lost.
     pub fn record(&self, record: &Record) -> Option<u64> {
-        if self.is_expected(record) {
-            return self.write_event(&Record {
-                quiet: Some(true),
-                ..record.clone()
-            });
+        if record.is_refusal() {
+            return self.record_refusal(record);
         }
-        self.write_event(record)
+        self.write_event(record).map(Written::id)
     }
 
-    /// Sets which refusals are marked `quiet` from now on.
-    pub fn set_quiet_rules(&self, rules: Arc<QuietRules>) {
-        self.quiet_rules.store(rules);
-    }
-
-    fn is_expected(&self, record: &Record) -> bool {
-        if record.is_refusal()
-            && let Some(code) = record.code
-            && let Some(host) = &record.host
-        {
-            let path = record.path.as_deref();
-            return self.quiet_rules.load().matches(code, host, path);
-        }
-        false
-    }
-
-    fn write_event(&self, record: &Record) -> Option<u64> {
+    fn write_event(&self, record: &Record) -> Option<Written> {
         self.settings.observer.event(record);
         let mut state = self.state.lock();
         let written = self.append_or_count(&mut state, record);
@@ -271,19 +270,19 @@ impl AuditLog {
         written.ok()
     }
 
-    fn append_or_count(&self, state: &mut State, record: &Record) -> io::Result<u64> {
+    fn append_or_count(&self, state: &mut State, record: &Record) -> io::Result<Written> {
         // Counts may be written to a full log, so a flood that went on being counted would grow it.
         if self.is_sealed() || self.is_too_full_for(&state.tail, record) {
-            return self.append(&mut state.tail, record);
+            return self.append(&mut state.tail, record).map(Written::Line);
         }
         match state.coalescer.admit(record) {
-            Admission::Write => self.append(&mut state.tail, record),
+            Admission::Write => self.append(&mut state.tail, record).map(Written::Line),
             Admission::WriteAndTally(tally) => {
                 let id = self.append(&mut state.tail, record)?;
                 tally.written_as(id);
-                Ok(id)
+                Ok(Written::Line(id))
             }
-            Admission::CountedUnder(id) => Ok(id),
+            Admission::CountedUnder(id) => Ok(Written::CountedUnder(id)),
         }
     }
 

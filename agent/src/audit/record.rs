@@ -8,12 +8,14 @@ use serde_with::skip_serializing_none;
 use crate::{
     address::Authority,
     error::ErrorCode,
-    policy::Service,
-    text::{Name, Printable},
+    policy::{Service, spec::PERSONAL},
+    text::{Name, Printable, SECRET_MASK},
 };
 
 /// How much is recorded of any text that a run chose.
 const MAX_TEXT_BYTES: usize = 2048;
+/// The `protocol` in the records of a connection to a published port.
+pub const PUBLISHED_PROTOCOL: &str = "published";
 
 /// What a record is about: the value of its `event`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -227,8 +229,37 @@ impl<'a> Record<'a> {
         self.decision == Some(Decision::Refused)
     }
 
-    pub fn is_quiet(&self) -> bool {
-        self.quiet == Some(true)
+    /// The decision and the code of a refusal or a failure that a person should hear about.
+    pub fn problem(&self) -> Option<(Decision, ErrorCode)> {
+        let decision = self.decision?;
+        let code = self.code?;
+        // A browser goes on knocking while the run's server restarts, and until the run is gone.
+        let is_routine_for_a_server = self.protocol.as_deref() == Some(PUBLISHED_PROTOCOL)
+            && matches!(
+                code,
+                ErrorCode::ConnectFailed
+                    | ErrorCode::IdleTimeout
+                    | ErrorCode::RunEnded
+                    | ErrorCode::ShuttingDown
+            );
+        let is_routine = self.quiet == Some(true)
+            || decision == Decision::Ignored
+            || code == ErrorCode::Cancelled
+            || is_routine_for_a_server;
+        (!is_routine).then_some((decision, code))
+    }
+
+    /// The request's path, if the log has it exactly as the run sent it. The error says why not.
+    pub fn path_as_sent(&self) -> Result<&str, &'static str> {
+        let path = self.path.as_deref().ok_or("its path was not logged")?;
+        // No secret is shorter than this mask, so every masked secret contains it.
+        if path.contains(PERSONAL) || path.contains(SECRET_MASK) {
+            return Err("part of its path was masked");
+        }
+        if path.ends_with('…') {
+            return Err("its path was too long to log whole");
+        }
+        Ok(path)
     }
 
     /// Shortens text that a run chose.
@@ -255,6 +286,18 @@ impl<'a> Record<'a> {
             .filter(|word| !word.is_empty())
             .collect();
         Printable(&words.join(" ")).to_string()
+    }
+
+    /// The subject as a sentence has it, where a bare name could be taken for a request.
+    pub fn subject_in_words(&self) -> String {
+        let subject = self.subject();
+        if subject.is_empty() {
+            format!("{} traffic", self.event.name())
+        } else if self.event == RecordKind::Dns {
+            format!("the name {subject}")
+        } else {
+            subject
+        }
     }
 
     /// As much of `host:port/path` as the record has. The address stands in for a missing host.
@@ -328,6 +371,11 @@ impl LogName {
         } else {
             Self(format!("{workspace}/{id}"))
         }
+    }
+
+    /// The name without its workspace.
+    pub fn run_id(&self) -> &str {
+        self.0.rsplit('/').next().unwrap_or(&self.0)
     }
 }
 

@@ -2,22 +2,18 @@
 //!
 //! A call waits either at the daemon, or at the approval server of a `postern run` without one.
 
-use std::io;
-
 use anyhow::{Result, bail};
 use clap::{Args, Subcommand};
 use http::Method;
 
 use super::{
     arguments::FormatArguments,
-    client::Client,
-    output::{print_json, print_line, print_notice},
+    output::{print_json, print_line},
+    servers::{ask_all_servers, query_all_servers},
 };
 use crate::{
     config::Config,
-    daemon::api::{Approval, ApprovalServerAddress, Decide, Problem, ProblemCode},
-    files,
-    runs::StateDir,
+    daemon::api::{Approval, Decide, Problem, ProblemCode},
     text::{Name, Printable},
 };
 
@@ -60,61 +56,9 @@ pub fn approvals(arguments: &Arguments, config: &Config) -> Result<()> {
     }
 }
 
-/// Sends one request to the daemon and to each run's approval server. Returns a result for each
-/// server that is running, with the daemon's last.
-fn query_all_servers<T>(
-    config: &Config,
-    query: impl Fn(Client) -> Result<T>,
-) -> Result<Vec<Result<T>>> {
-    let state = StateDir(config.state_dir.clone());
-    let workspace = Name::default_workspace();
-    let run_ids = files::names_in(&state.runs(&workspace));
-
-    let from_daemon = query(Client::new(config));
-    let mut results = Vec::new();
-    for id in run_ids.as_deref().unwrap_or_default() {
-        if let Ok(address) = ApprovalServerAddress::in_folder(&state.run(&workspace, id))
-            && address.path().exists()
-        {
-            results.push(query(Client::for_approval_server(&address, config)));
-        }
-    }
-    results.push(from_daemon);
-    results.retain(|result| !result.as_ref().is_err_and(is_not_running));
-
-    if results.is_empty()
-        && let Err(error) = run_ids
-    {
-        let state_dir = state.0.display();
-        bail!("no daemon is running, and the runs in {state_dir} need root: {error}");
-    }
-    Ok(results)
-}
-
-fn is_not_running(error: &anyhow::Error) -> bool {
-    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-    matches!(
-        kind,
-        Some(io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
-    )
-}
-
 fn list(json: bool, config: &Config) -> Result<()> {
-    let results = query_all_servers(config, |client| {
-        client.get::<Vec<Approval>>("/v1/approvals")
-    })?;
-    let any_succeeded = results.iter().any(Result::is_ok);
-    let mut approvals = Vec::new();
-    for result in results {
-        match result {
-            Ok(more) => approvals.extend(more),
-            Err(error) if any_succeeded => {
-                print_notice(&format!("some calls may be missing: {error:#}"))
-            }
-            Err(error) => return Err(error),
-        }
-    }
-
+    let answers = ask_all_servers::<Approval>(config, "/v1/approvals", "calls")?;
+    let approvals: Vec<_> = answers.into_iter().flat_map(|(_, calls)| calls).collect();
     if json {
         return print_json(&approvals);
     }
@@ -173,7 +117,8 @@ fn decide(
     let results = query_all_servers(config, |client| {
         client.call::<Approval>(Method::POST, &path, &request)
     })?;
-    let Some(result) = results.into_iter().min_by_key(relevance_rank) else {
+    let results = results.into_iter().map(|(_, result)| result);
+    let Some(result) = results.min_by_key(relevance_rank) else {
         let state_dir = config.state_dir.display();
         bail!("no call `{id}` is waiting: neither a daemon nor a run uses {state_dir}");
     };

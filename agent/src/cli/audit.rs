@@ -1,29 +1,29 @@
-//! `postern audit`: lists, shows, verifies and reports on audit logs. It reads their files, and
-//! needs no daemon.
+//! `postern audit`: lists, shows, verifies, summarises and reports on audit logs.
+
+mod filter;
 
 use std::{
-    fs,
-    fs::File,
-    io,
+    fs, io,
     io::{BufWriter, Read, Write},
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    path::PathBuf,
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
+use filter::Filter;
 
 use super::{
     arguments::FormatArguments,
     exit_status::SUCCESS,
+    log_store::{LogStore, open_file},
     output::{print_json, print_line, print_notice},
+    summary::{read_summary, summary_lines},
 };
 use crate::{
-    audit::{self, Decision, Entry, Lines, LogName, PublicKey, RecordKind, Verification},
+    audit::{self, Entry, Lines, LogName, PublicKey, RecordKind, Verification},
     config::Config,
-    files, limits,
-    runs::StateDir,
-    text::{Name, printable_json},
+    text::{Name, Printable, printable_json},
 };
 
 /// The exit status for a log that was tampered with, or has a line that is not a record.
@@ -37,9 +37,9 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 pub enum Command {
     /// List the logs in the state folder
     List {
-        /// The workspace whose logs to list
-        #[arg(long, default_value = "default")]
-        workspace: Name,
+        /// The workspace whose logs to list [default: `default`, or your own without sudo]
+        #[arg(long)]
+        workspace: Option<Name>,
         #[command(flatten)]
         format: FormatArguments,
     },
@@ -47,6 +47,13 @@ pub enum Command {
     Show(ShowArguments),
     /// Check a log (exit 0 sealed and intact, 1 tampered, 3 intact but unsealed)
     Verify(VerifyArguments),
+    /// Say what a run pushed, opened, spent, changed and was refused
+    Summary {
+        #[command(flatten)]
+        log: LogArguments,
+        #[command(flatten)]
+        format: FormatArguments,
+    },
     /// Write one self-contained HTML page about a run
     Report(ReportArguments),
 }
@@ -90,12 +97,12 @@ pub struct ReportArguments {
 
 /// The arguments that choose one log.
 #[derive(Args)]
-struct LogArguments {
+pub struct LogArguments {
     /// The run's id
     id: Name,
-    /// The run's workspace
-    #[arg(long, default_value = "default")]
-    workspace: Name,
+    /// The run's workspace [default: `default`, or your own without sudo]
+    #[arg(long)]
+    workspace: Option<Name>,
     /// Read this copy of the run's log, in place of the one in the state folder
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
@@ -112,116 +119,54 @@ struct EvidenceArguments {
     checkpoints: Option<PathBuf>,
 }
 
-/// The flags that choose which records are shown. A record has to match all that are given.
-#[derive(Args)]
-struct Filter {
-    /// Only what was refused
-    #[arg(long)]
-    refused: bool,
-    /// Only this kind of record: request, outcome, dns, drop, redaction, operator…
-    #[arg(long, value_parser = parse_kind)]
-    event: Vec<RecordKind>,
-    /// Only this service
-    #[arg(long)]
-    service: Option<Name>,
-    /// Only this host
-    #[arg(long)]
-    host: Option<String>,
-    /// Only since this time (2030-01-31T12:00:00Z), or since this long ago (10m)
-    #[arg(long, value_parser = parse_since)]
-    since: Option<SystemTime>,
-}
-
-fn parse_kind(text: &str) -> serde_json::Result<RecordKind> {
-    serde_json::from_value(text.to_lowercase().into())
-}
-
-fn parse_since(text: &str) -> Result<SystemTime, &'static str> {
-    if let Ok(time) = humantime::parse_rfc3339_weak(text) {
-        return Ok(time);
-    }
-    match limits::parse_duration(text) {
-        Ok(duration) => Ok(SystemTime::now() - duration),
-        Err(_) => Err("write a time in UTC, or a duration such as 10m"),
-    }
-}
-
-impl Filter {
-    fn matches(&self, entry: &Entry) -> bool {
-        let record = &entry.record;
-        if self.refused && record.decision != Some(Decision::Refused) {
-            return false;
-        }
-        if !self.event.is_empty() && !self.event.contains(&record.event) {
-            return false;
-        }
-        if self.service.is_some() && self.service != record.service {
-            return false;
-        }
-        if let Some(wanted) = &self.host {
-            let host = record.host.as_deref();
-            if !host.is_some_and(|host| host.eq_ignore_ascii_case(wanted)) {
-                return false;
-            }
-        }
-        match self.since {
-            Some(since) => humantime::parse_rfc3339(&entry.time).is_ok_and(|time| time >= since),
-            None => true,
-        }
-    }
-}
-
 impl LogArguments {
-    fn open(&self, state: &StateDir) -> Result<File> {
-        if let Some(file) = &self.file {
-            return open(file);
+    /// A copy of the log needs no daemon, unless the node's key has to come from there.
+    fn store<'a>(&self, needs_key: bool, config: &'a Config) -> Result<LogStore<'a>> {
+        let workspace = self.workspace.as_ref();
+        if self.file.is_some() && !needs_key {
+            return Ok(LogStore::in_folder(workspace, config));
         }
-        let path = StateDir::audit_log_path(&state.run(&self.workspace, &self.id));
-        if matches!(path.try_exists(), Ok(false)) {
-            bail!(
-                "there is no log for `{}` in {}: `postern audit list` shows those there are",
-                self.id,
-                state.0.display()
-            );
-        }
-        open(&path)
+        LogStore::find(workspace, config)
     }
 
-    fn name(&self) -> LogName {
-        LogName::new(&self.workspace, &self.id)
+    fn open(&self, store: &LogStore) -> Result<Box<dyn Read>> {
+        match &self.file {
+            Some(file) => open_file(file),
+            None => store.open(&self.id),
+        }
     }
 
-    fn verify(&self, evidence: &EvidenceArguments, state: &StateDir) -> Result<Verification> {
-        let log = self.open(state)?;
-        let key_file = evidence.key.clone().unwrap_or_else(|| state.public_key());
-        let key = PublicKey::read(&key_file)?;
-        let checkpoints: Box<dyn Read> = match &evidence.checkpoints {
-            Some(path) => Box::new(open(path)?),
+    fn name(&self, store: &LogStore) -> LogName {
+        LogName::new(store.workspace(), &self.id)
+    }
+
+    fn verify(&self, evidence: &EvidenceArguments, store: &LogStore) -> Result<Verification> {
+        let log = self.open(store)?;
+        let key = match &evidence.key {
+            Some(path) => PublicKey::read(path)?,
+            None => store.public_key()?,
+        };
+        let checkpoints = match &evidence.checkpoints {
+            Some(path) => open_file(path)?,
             None => Box::new(io::empty()),
         };
-        audit::verify(log, &self.name(), &key, checkpoints).context("cannot read the log")
+        audit::verify(log, &self.name(store), &key, checkpoints).context("cannot read the log")
     }
-}
-
-fn open(path: &Path) -> Result<File> {
-    File::open(path).with_context(|| format!("cannot open {}", path.display()))
 }
 
 /// Returns the exit status.
 pub fn audit(command: Command, config: &Config) -> Result<u8> {
-    let state = StateDir(config.state_dir.clone());
     match command {
-        Command::List { workspace, format } => list(&workspace, &format, &state),
-        Command::Show(arguments) => show(&arguments, &state),
-        Command::Verify(arguments) => verify(&arguments, &state),
-        Command::Report(arguments) => report(&arguments, &state),
+        Command::List { workspace, format } => list(workspace.as_ref(), &format, config),
+        Command::Show(arguments) => show(&arguments, config),
+        Command::Verify(arguments) => verify(&arguments, config),
+        Command::Summary { log, format } => summary(&log, &format, config),
+        Command::Report(arguments) => report(&arguments, config),
     }
 }
 
-fn list(workspace: &Name, format: &FormatArguments, state: &StateDir) -> Result<u8> {
-    let folder = state.runs(workspace);
-    let ids =
-        files::names_in(&folder).with_context(|| format!("cannot read {}", folder.display()))?;
+fn list(workspace: Option<&Name>, format: &FormatArguments, config: &Config) -> Result<u8> {
+    let ids = LogStore::find(workspace, config)?.ids()?;
     if format.json {
         print_json(&ids)?;
     } else {
@@ -232,8 +177,9 @@ fn list(workspace: &Name, format: &FormatArguments, state: &StateDir) -> Result<
     Ok(SUCCESS)
 }
 
-fn show(arguments: &ShowArguments, state: &StateDir) -> Result<u8> {
-    let mut lines = Lines::new(arguments.log.open(state)?);
+fn show(arguments: &ShowArguments, config: &Config) -> Result<u8> {
+    let store = arguments.log.store(false, config)?;
+    let mut lines = Lines::new(arguments.log.open(&store)?);
     let mut out = BufWriter::new(io::stdout().lock());
     let mut line_number = 0;
     let mut status = SUCCESS;
@@ -267,8 +213,10 @@ fn show(arguments: &ShowArguments, state: &StateDir) -> Result<u8> {
     }
 }
 
-fn verify(arguments: &VerifyArguments, state: &StateDir) -> Result<u8> {
-    let verification = arguments.log.verify(&arguments.evidence, state)?;
+fn verify(arguments: &VerifyArguments, config: &Config) -> Result<u8> {
+    let needs_key = arguments.evidence.key.is_none();
+    let store = arguments.log.store(needs_key, config)?;
+    let verification = arguments.log.verify(&arguments.evidence, &store)?;
     if arguments.format.json {
         print_json(&verification)?;
     } else {
@@ -281,10 +229,29 @@ fn verify(arguments: &VerifyArguments, state: &StateDir) -> Result<u8> {
     })
 }
 
-fn report(arguments: &ReportArguments, state: &StateDir) -> Result<u8> {
-    let log = arguments.log.open(state)?;
-    let verification = arguments.log.verify(&arguments.evidence, state)?;
-    let page = audit::report(log, &arguments.log.name(), &verification)?;
+fn summary(log: &LogArguments, format: &FormatArguments, config: &Config) -> Result<u8> {
+    let store = log.store(false, config)?;
+    let summary = read_summary(log.open(&store)?)?;
+    if format.json {
+        print_json(&summary)?;
+        return Ok(SUCCESS);
+    }
+    let lines = summary_lines(&summary);
+    if lines.is_empty() {
+        print_line("there is nothing to report")?;
+    }
+    for line in lines {
+        print_line(Printable(&line))?;
+    }
+    Ok(SUCCESS)
+}
+
+fn report(arguments: &ReportArguments, config: &Config) -> Result<u8> {
+    let needs_key = arguments.evidence.key.is_none();
+    let store = arguments.log.store(needs_key, config)?;
+    let log = arguments.log.open(&store)?;
+    let verification = arguments.log.verify(&arguments.evidence, &store)?;
+    let page = audit::report(log, &arguments.log.name(&store), &verification)?;
     match &arguments.output {
         Some(path) => {
             fs::write(path, page).with_context(|| format!("cannot write {}", path.display()))?;

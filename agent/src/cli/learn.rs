@@ -14,6 +14,7 @@ use super::{
 use crate::{
     config::Config,
     learn::{LearnedPolicy, Learner, OutputFile, StartingPolicy},
+    profiles::Profile,
     runs::StateDir,
     text::Name,
 };
@@ -37,7 +38,7 @@ pub struct Arguments {
     #[arg(long = "set", value_name = "NAME=VALUE", requires = "policy")]
     #[arg(value_parser = parse_name_value)]
     values: Vec<(String, String)>,
-    /// Write each path as it was seen, with no `*` for ids
+    /// Write each path as it was seen, with no `*` for ids and no preset for a registry
     #[arg(long)]
     exact: bool,
     /// The run's id [default: one made from the time, and printed]
@@ -62,6 +63,7 @@ pub fn learn(arguments: &Arguments, config: &Config) -> Result<u8> {
     print_notice(
         "No credential goes to a new host. Learn only from a command and input that you trust.",
     );
+    suggest_profile(&arguments.command);
     let status = launch(Launch {
         id: &id,
         command: &arguments.command,
@@ -84,6 +86,19 @@ pub fn learn(arguments: &Arguments, config: &Config) -> Result<u8> {
     Ok(status)
 }
 
+/// A profile knows more than one run can teach: the agent's key, its login and its telemetry.
+fn suggest_profile(command: &CommandArguments) {
+    let program = command.program().map(Path::new);
+    if let Some(name) = program.and_then(|program| program.file_name()?.to_str())
+        && Profile::names().contains(&name)
+    {
+        print_notice(&format!(
+            "`{name}` has a profile, so there is no need to learn: use `postern run {name}`. Here \
+             it gets no key"
+        ));
+    }
+}
+
 fn print_summary(file: &Path, learned: &LearnedPolicy, status: u8) {
     let file = file.display();
     let services = &learned.new_services;
@@ -93,8 +108,23 @@ fn print_summary(file: &Path, learned: &LearnedPolicy, status: u8) {
         "wrote {file}: {service_count} new service(s), {rule_count} rule(s)"
     ));
     for service in services {
+        let authority = &service.host.authority;
+        if let Some(preset) = service.preset.as_ref().and_then(|it| it.name.as_ref()) {
+            print_notice(&format!(
+                "{authority} is a package registry, and got the preset `{preset}`, which allows \
+                 any package"
+            ));
+        }
+        if let Some(advice) = &service.advice {
+            let suggestion = match advice.service {
+                Some(_) => "a credential and a preset",
+                None => "a credential",
+            };
+            print_notice(&format!(
+                "{authority} got no key: a comment in {file} suggests {suggestion}"
+            ));
+        }
         if let Some(reason) = service.tunnel_reason {
-            let authority = &service.host.authority;
             print_notice(&format!(
                 "{authority} is a tunnel, which is not read: {reason}"
             ));

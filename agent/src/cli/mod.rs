@@ -1,5 +1,6 @@
 //! The command line: lists the commands, and dispatches to the file that implements each.
 
+mod allow;
 mod approvals;
 mod arguments;
 mod assistant;
@@ -15,6 +16,7 @@ mod hints;
 mod init;
 mod kube;
 mod learn;
+mod log_store;
 mod mcp;
 mod notices;
 mod output;
@@ -26,7 +28,9 @@ mod runs;
 mod runtime;
 mod schema;
 mod secrets;
+mod servers;
 mod setup;
+mod summary;
 
 use std::{io, process::ExitCode};
 
@@ -67,7 +71,7 @@ enum Command {
     Explain(explain::Arguments),
     /// Prove that this machine can enforce a policy, with a short test run
     Doctor(FormatArguments),
-    /// Read, verify or report on a run's audit log
+    /// Read, verify, summarise or report on a run's audit log
     #[command(subcommand)]
     Audit(audit::Command),
     /// Start the daemon, which serves every run on this node
@@ -85,6 +89,8 @@ enum Command {
     Runs(runs::RunsArguments),
     /// End runs at once
     Revoke(runs::RevokeArguments),
+    /// List what your live runs were refused, and allow one refusal until its run ends
+    Allow(allow::Arguments),
     /// List the calls that wait for approval, and approve or deny them
     Approvals(approvals::Arguments),
     /// Keep secrets in the daemon's encrypted store
@@ -180,6 +186,7 @@ fn dispatch(command: Command, paths: &PathArguments) -> Result<u8> {
         Command::Attach(arguments) => runs::attach(&arguments, &config()?)?,
         Command::Runs(arguments) => runs::runs(&arguments, &config()?)?,
         Command::Revoke(arguments) => runs::revoke(&arguments, &config()?)?,
+        Command::Allow(arguments) => allow::allow(&arguments, &config()?)?,
         Command::Approvals(arguments) => approvals::approvals(&arguments, &config()?)?,
         Command::Secret(command) => secrets::secret(&command, &config()?)?,
         Command::Credential(command) => credentials::credential(&command, &config()?)?,

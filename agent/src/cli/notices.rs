@@ -1,118 +1,109 @@
 //! Turns a run's audit records into messages on standard error, while its command runs.
 
-use std::{
-    collections::HashSet,
-    io,
-    path::Path,
-    sync::mpsc::{SyncSender, sync_channel},
-    thread,
-    thread::JoinHandle,
-};
+mod printer;
+
+use std::{collections::BTreeSet, io, path::Path};
 
 use parking_lot::Mutex;
+use printer::{Printer, Urgency};
 
-use super::{hints::Hints, output::print_notice};
+use super::hints::Hints;
 use crate::{
-    audit::{Decision, Observer, Record, RecordKind},
+    address::Authority,
+    audit::{Observer, Record, RecordKind},
     config::{Config, DEFAULT_FILE, DEFAULT_STATE_DIR},
     error::ErrorCode,
+    learn::CredentialAdvice,
+    sandbox::Screen,
     text::quoted,
 };
 
-/// The most distinct notices that are printed, each of them once. The audit log has them all.
-const MAX_NOTICES: usize = 200;
-/// Leaves room for the calls that wait for approval, even behind all the refusals.
-const QUEUE_CAPACITY: usize = 2 * MAX_NOTICES;
-
 /// An audit observer that tells the person at the terminal what was refused, masked or held.
-///
-/// It prints from a separate thread, so that a blocked standard error holds up no request.
 pub struct Notices {
     hints: Hints,
+    /// The command line that lists this run's waiting calls.
+    approvals_command: String,
+    is_learning: bool,
+    has_profile: bool,
     /// `None` after [`Notices::finish`].
     printer: Mutex<Option<Printer>>,
 }
 
-/// The printing thread, with its queue.
-struct Printer {
-    /// The command line that lists this run's waiting calls.
-    approvals_command: String,
-    /// The notices that have been queued so far, to leave out repeats.
-    seen: HashSet<String>,
-    queue: SyncSender<String>,
-    thread: JoinHandle<()>,
+/// What the notices of a `postern run` depend on.
+pub struct RunSettings<'a> {
+    pub config: &'a Config,
+    /// While the command has taken this screen, ordinary notices are held back.
+    pub screen: Option<Screen>,
+    pub is_learning: bool,
+    pub has_profile: bool,
 }
 
 impl Notices {
     pub fn start(hints: Hints) -> io::Result<Self> {
-        Self::spawn(hints, "postern approvals".into())
-    }
-
-    /// Like [`Notices::start`], for a run whose calls may wait for a person's approval.
-    pub fn start_with_approvals(hints: Hints, config: &Config) -> io::Result<Self> {
-        Self::spawn(hints, approvals_command(config))
-    }
-
-    fn spawn(hints: Hints, approvals_command: String) -> io::Result<Self> {
-        let (queue, messages) = sync_channel::<String>(QUEUE_CAPACITY);
-        let thread = thread::Builder::new().spawn(move || {
-            for message in messages {
-                print_notice(&message);
-            }
-        })?;
-        let printer = Printer {
-            approvals_command,
-            seen: HashSet::new(),
-            queue,
-            thread,
-        };
         Ok(Self {
             hints,
-            printer: Mutex::new(Some(printer)),
+            approvals_command: "postern approvals".into(),
+            is_learning: false,
+            has_profile: false,
+            printer: Mutex::new(Some(Printer::start(None)?)),
         })
     }
 
-    /// Waits until every queued notice is printed. Later records are ignored.
-    pub fn finish(&self) {
+    pub fn start_for_run(hints: Hints, settings: RunSettings) -> io::Result<Self> {
+        Ok(Self {
+            hints,
+            approvals_command: approvals_command(settings.config),
+            is_learning: settings.is_learning,
+            has_profile: settings.has_profile,
+            printer: Mutex::new(Some(Printer::start(settings.screen)?)),
+        })
+    }
+
+    /// Waits until every queued notice is printed, and returns whether any was held back. Later
+    /// records are ignored.
+    pub fn finish(&self) -> bool {
         let printer = self.printer.lock().take();
-        if let Some(Printer { queue, thread, .. }) = printer {
-            drop(queue);
-            let _ = thread.join();
-        }
+        printer.is_some_and(Printer::finish)
+    }
+
+    /// `None` for a record that the user need not hear about.
+    fn notice(&self, record: &Record) -> Option<(String, Urgency)> {
+        let message = match (record.event, record.action.as_deref()) {
+            (RecordKind::Approval, Some("asked")) => {
+                let message = approval_notice(record, &self.approvals_command);
+                return Some((message, Urgency::NeedsAnswer));
+            }
+            // The client is about to retry for minutes, with no word of why.
+            (RecordKind::Stripped, _) if self.is_learning => {
+                return Some((learning_notice(record)?, Urgency::AtOnce));
+            }
+            (RecordKind::Stripped, _) => stripped_notice(record)?,
+            (RecordKind::Redaction, _) => {
+                format!("masked a secret in a response from {}", record.subject())
+            }
+            (RecordKind::End, Some("expired")) => {
+                "the run's time is up, and its way out is shut. To allow more, raise `limits.ttl`"
+                    .into()
+            }
+            (RecordKind::End, Some("revoked")) => {
+                "the run is revoked, and its way out is shut".into()
+            }
+            // Such a run may have no policy file to which the hint could be applied.
+            _ if self.has_profile && record.code == Some(ErrorCode::HostNotAllowed) => {
+                refusal_notice(record, &self.hints)? + " For this run only, see `postern allow`."
+            }
+            _ => refusal_notice(record, &self.hints)?,
+        };
+        Some((message, Urgency::CanWait))
     }
 }
 
 impl Observer for Notices {
     fn event(&self, record: &Record) {
-        if record.event == RecordKind::Approval && record.action.as_deref() == Some("asked") {
-            if let Some(printer) = self.printer.lock().as_ref() {
-                printer.enqueue(approval_notice(record, &printer.approvals_command));
-            }
-        } else if let Some(message) = notice(record, &self.hints)
+        if let Some((message, urgency)) = self.notice(record)
             && let Some(printer) = self.printer.lock().as_mut()
         {
-            printer.enqueue_once(message);
-        }
-    }
-}
-
-impl Printer {
-    /// Never blocks: a message that does not fit in the queue is dropped.
-    fn enqueue(&self, message: String) {
-        let _ = self.queue.try_send(message);
-    }
-
-    fn enqueue_once(&mut self, message: String) {
-        if self.seen.len() >= MAX_NOTICES {
-            return;
-        }
-        let is_new = self.seen.insert(message.clone());
-        if !is_new {
-            return;
-        }
-        self.enqueue(message);
-        if self.seen.len() == MAX_NOTICES {
-            self.enqueue("further refusals are only in the audit log".into());
+            printer.enqueue(message, urgency);
         }
     }
 }
@@ -149,25 +140,6 @@ fn approval_notice(record: &Record, command: &str) -> String {
     )
 }
 
-/// `None` for a record that the user need not hear about.
-fn notice(record: &Record, hints: &Hints) -> Option<String> {
-    match (record.event, record.action.as_deref()) {
-        (RecordKind::Redaction, _) => {
-            let subject = record.subject();
-            Some(format!("masked a secret in a response from {subject}"))
-        }
-        (RecordKind::Stripped, _) => stripped_notice(record),
-        (RecordKind::End, Some("expired")) => Some(
-            "the run's time is up, and its way out is shut. To allow more, raise `limits.ttl`"
-                .into(),
-        ),
-        (RecordKind::End, Some("revoked")) => {
-            Some("the run is revoked, and its way out is shut".into())
-        }
-        _ => refusal_notice(record, hints),
-    }
-}
-
 fn stripped_notice(record: &Record) -> Option<String> {
     let header = record.target.as_deref()?;
     let host = record.host.as_deref()?;
@@ -178,23 +150,35 @@ fn stripped_notice(record: &Record) -> Option<String> {
     ))
 }
 
+fn learning_notice(record: &Record) -> Option<String> {
+    let header = record.target.as_deref()?;
+    let host = record.host.as_deref()?;
+    let authority = Authority::parse(host, record.port?).ok()?;
+    let advice = CredentialAdvice::for_host(&authority, Some(header), &BTreeSet::new());
+    let Some(advice) = advice else {
+        return stripped_notice(record);
+    };
+    let service = match &advice.service {
+        Some(service) => format!("`{service}` under `services`"),
+        None => format!("a service for {host} that names it"),
+    };
+    Some(format!(
+        "removed the client's own `{header}` header from a request to {host}, as learning sends no \
+         key to a new host. The client may now fail, or retry for minutes. To send your key, learn \
+         again with a --policy that has `{}` under `credentials`, and {service}.",
+        advice.credential
+    ))
+}
+
 fn refusal_notice(record: &Record, hints: &Hints) -> Option<String> {
-    if record.is_quiet() {
-        return None;
-    }
-    let code = record.code?;
-    let decision = record.decision?;
+    let (decision, code) = record.problem()?;
     let only_counts_repeats = record.count.is_some();
-    if code == ErrorCode::Cancelled || decision == Decision::Ignored || only_counts_repeats {
+    if only_counts_repeats {
         return None;
     }
 
     let verb = decision.name();
-    let subject = if record.event == RecordKind::Dns {
-        format!("the name {}", record.subject())
-    } else {
-        record.subject()
-    };
+    let subject = record.subject_in_words();
     let reason = match &record.detail {
         Some(detail) => format!("{}: {detail}", code.code()),
         None => code.code().to_string(),

@@ -19,7 +19,7 @@ use crate::{
     limits::LimitsSpec,
     policy::{
         BoundPolicy, CompileContext, Policy, Transport,
-        spec::{PolicySpec, ServiceSpec, TunnelSpec},
+        spec::{PolicySpec, PresetSpec, ServiceSpec, TunnelSpec},
     },
     proxy::{Io, LearnFallback},
     rules::parameters::Parameters,
@@ -151,9 +151,22 @@ impl DiscoveredHosts {
         entries.map(|entry| entry.host.clone()).collect()
     }
 
-    /// A policy with one service and one rule. `None` where `postern check` would find a mistake.
+    /// A policy in which the host has `preset`, and no rule of its own.
+    pub fn with_preset(&self, host: &DiscoveredHost, preset: &PresetSpec) -> Option<BoundPolicy> {
+        let service = ServiceSpec {
+            preset: Some(preset.clone()),
+            ..host.service_spec(Vec::new())
+        };
+        self.compile_service(host, service)
+    }
+
+    /// A policy with one service and one rule.
     fn compile(&self, host: &DiscoveredHost, rule: &str) -> Option<BoundPolicy> {
-        let service = host.service_spec(vec![rule.into()]);
+        self.compile_service(host, host.service_spec(vec![rule.into()]))
+    }
+
+    /// `None` where `postern check` would find a mistake.
+    fn compile_service(&self, host: &DiscoveredHost, service: ServiceSpec) -> Option<BoundPolicy> {
         let spec = PolicySpec {
             version: Some(1),
             services: [(host.service_name.clone(), service)].into(),

@@ -1,7 +1,7 @@
 //! Derives, from a run's audit log, the services that would cover what the run did.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, HashMap},
     path::Path,
 };
 
@@ -9,26 +9,29 @@ use anyhow::Result;
 
 use super::{
     audit_log::for_each_entry,
+    credential_advice::CredentialAdvice,
     discovered_hosts::{DiscoveredHost, DiscoveredHosts},
+    host_activity::HostActivity,
     paths::{self, Widen},
-    replay::path_as_sent,
+    registry_services::use_registry_presets,
 };
-use crate::{
-    audit::{Decision, Record, RecordKind},
-    error::ErrorCode,
-    policy::Transport,
+use crate::policy::{
+    Transport,
+    spec::{PresetSpec, ServiceSpec},
 };
 
 /// The memory for distinct paths, over all hosts. Paths that do not fit are not learned, and the
 /// replay against the new policy names them.
 const MAX_PATH_BYTES: usize = 64 << 20;
-/// What each path is charged against [`MAX_PATH_BYTES`], on top of its text.
-const PATH_OVERHEAD_BYTES: usize = 64;
 
 /// A service that learning adds to the policy.
 pub struct ObservedService {
     pub host: DiscoveredHost,
+    /// For a package registry. `rules` then has only what the preset does not cover.
+    pub preset: Option<PresetSpec>,
     pub rules: Vec<ObservedRule>,
+    /// How the host could be given the key that it seems to need.
+    pub advice: Option<CredentialAdvice>,
     /// For a tunnel, why Postern could not read its traffic.
     pub tunnel_reason: Option<&'static str>,
 }
@@ -41,16 +44,6 @@ pub struct ObservedRule {
     pub path_count: usize,
 }
 
-/// What the log says about one discovered host.
-struct HostActivity {
-    host: DiscoveredHost,
-    /// The paths of the requests that were allowed.
-    paths_by_method: BTreeMap<String, BTreeSet<String>>,
-    has_request: bool,
-    /// The host resolved to an address that a run may reach.
-    is_reachable: bool,
-}
-
 /// The methods that were used with one path pattern.
 #[derive(Default)]
 struct PatternUse<'a> {
@@ -59,7 +52,8 @@ struct PatternUse<'a> {
     path_count: usize,
 }
 
-/// The services to add, sorted by name. With `exact_paths`, no path segment becomes `*`.
+/// The services to add, sorted by name. With `exact_paths`, no path segment becomes `*`, and no
+/// registry becomes a preset.
 pub fn observed_services(
     log: &Path,
     discovered: &DiscoveredHosts,
@@ -83,70 +77,38 @@ pub fn observed_services(
         Ok(())
     })?;
 
-    let mut services: Vec<_> = activity_by_host_and_port
-        .into_values()
-        .filter_map(|activity| activity.into_service(discovered, exact_paths))
-        .collect();
-    services.sort_by(|left, right| left.host.service_name.cmp(&right.host.service_name));
-    Ok(services)
+    let mut activities: Vec<_> = activity_by_host_and_port.into_values().collect();
+    activities.sort_by(|left, right| left.host.service_name.cmp(&right.host.service_name));
+    if !exact_paths {
+        use_registry_presets(&mut activities, discovered);
+    }
+    let services = activities
+        .into_iter()
+        .filter_map(|activity| activity.into_service(discovered, exact_paths));
+    Ok(services.collect())
 }
 
 impl ObservedService {
+    pub fn spec(&self) -> ServiceSpec {
+        let allow = self.rules.iter().map(|rule| rule.text.clone()).collect();
+        ServiceSpec {
+            preset: self.preset.clone(),
+            ..self.host.service_spec(allow)
+        }
+    }
+
     fn tunnel(host: DiscoveredHost, reason: &'static str) -> Self {
         Self {
             host,
+            preset: None,
             rules: Vec::new(),
+            advice: None,
             tunnel_reason: Some(reason),
         }
     }
 }
 
 impl HostActivity {
-    fn new(host: DiscoveredHost) -> Self {
-        Self {
-            host,
-            paths_by_method: BTreeMap::new(),
-            has_request: false,
-            is_reachable: false,
-        }
-    }
-
-    fn observe(&mut self, record: &Record, path_budget: &mut usize) {
-        match record.event {
-            RecordKind::Request => {
-                self.has_request = true;
-                if record.decision == Some(Decision::Allowed) {
-                    self.remember_path(record, path_budget);
-                }
-            }
-            RecordKind::Outcome => {
-                let has_no_address = matches!(
-                    record.code,
-                    Some(ErrorCode::AddressRefused | ErrorCode::DnsFailed)
-                );
-                self.is_reachable |= !has_no_address;
-            }
-            _ => {}
-        }
-    }
-
-    fn remember_path(&mut self, record: &Record, path_budget: &mut usize) {
-        let Some(method) = &record.method else {
-            return;
-        };
-        let Ok(path) = path_as_sent(record) else {
-            return;
-        };
-        let cost = method.len() + path.len() + PATH_OVERHEAD_BYTES;
-        if cost > *path_budget {
-            return;
-        }
-        let paths = self.paths_by_method.entry(method.to_string()).or_default();
-        if paths.insert(path.into()) {
-            *path_budget -= cost;
-        }
-    }
-
     /// `None` if the host could not be reached, or no rule can be written for it.
     fn into_service(
         mut self,
@@ -169,16 +131,32 @@ impl HostActivity {
             }
             Transport::Https | Transport::Http => {
                 let rules = self.rules(discovered, exact_paths);
-                if rules.is_empty() {
+                if rules.is_empty() && self.preset.is_none() {
                     return None;
                 }
                 Some(ObservedService {
+                    advice: self.advice(),
                     host: self.host,
+                    preset: self.preset,
                     rules,
                     tunnel_reason: None,
                 })
             }
         }
+    }
+
+    /// `None` over plain HTTP, where a secret should not go.
+    fn advice(&self) -> Option<CredentialAdvice> {
+        if self.host.transport != Transport::Https {
+            return None;
+        }
+        let paths = self.paths_by_method.values().flatten();
+        let paths = paths.map(String::as_str).collect();
+        CredentialAdvice::for_host(
+            &self.host.authority,
+            self.stripped_header.as_deref(),
+            &paths,
+        )
     }
 
     /// One rule for each path pattern. What a policy cannot express is left out.

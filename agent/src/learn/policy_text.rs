@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
-use super::observations::ObservedService;
+use super::{credential_advice::CredentialAdvice, observations::ObservedService};
 use crate::{
     config::{Config, PolicyDraft},
     policy::spec::PolicySpec,
@@ -37,10 +37,9 @@ pub fn compose(
     config: &Config,
 ) -> Result<String> {
     let mut intended = starting_spec.clone();
-    for ObservedService { host, rules, .. } in new_services {
-        let allow = rules.iter().map(|rule| rule.text.clone()).collect();
-        let service = host.service_spec(allow);
-        intended.services.insert(host.service_name.clone(), service);
+    for service in new_services {
+        let name = service.host.service_name.clone();
+        intended.services.insert(name, service.spec());
     }
 
     // The starting text is kept, with its comments, unless it has paths that would now lead
@@ -122,6 +121,11 @@ fn service_lines(service: &ObservedService, indent: &str) -> Vec<String> {
         let kind = yaml_inline(&json!(tunnel));
         body.push(format!("tunnel: {kind}  # not read by Postern: {reason}"));
     }
+    if let Some(preset) = &service.preset {
+        body.push("preset:".into());
+        let keys = yaml_mapping(&json!(preset), indent, Defaults::Omit);
+        body.extend(keys.lines().map(String::from));
+    }
     if !service.rules.is_empty() {
         body.push("allow:".into());
     }
@@ -134,8 +138,26 @@ fn service_lines(service: &ObservedService, indent: &str) -> Vec<String> {
     }
 
     let name = yaml_string(&service.host.service_name);
-    let mut lines = vec![format!("{indent}{name}:")];
+    let comments = service.advice.iter().flat_map(advice_lines);
+    let mut lines: Vec<String> = comments.map(|line| format!("{indent}# {line}")).collect();
+    lines.push(format!("{indent}{name}:"));
     lines.extend(body.iter().map(|line| format!("{indent}{indent}{line}")));
+    lines
+}
+
+/// The comment above a service that seems to need a key.
+fn advice_lines(advice: &CredentialAdvice) -> Vec<String> {
+    let mut lines = vec![
+        "Postern removes a client's own key. To send yours here, add under `credentials`:".into(),
+        format!("  {}", advice.credential),
+    ];
+    match &advice.service {
+        Some(service) => {
+            lines.push("and replace the service below with a preset:".into());
+            lines.push(format!("  {service}"));
+        }
+        None => lines.push("and name it as `credential` of the service below.".into()),
+    }
     lines
 }
 

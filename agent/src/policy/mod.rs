@@ -5,6 +5,7 @@
 //! [`Verdict`].
 
 mod advice;
+mod allowance;
 mod bound;
 mod compile;
 mod credential;
@@ -17,6 +18,7 @@ mod model_advice;
 mod own_requests;
 mod permit;
 mod preset;
+mod preset_outline;
 mod protocol_routes;
 mod quiet;
 mod response_keys;
@@ -31,6 +33,7 @@ mod verdict;
 mod warnings;
 
 pub use advice::advice;
+pub use allowance::{Allowance, NotAllowable, Wanted, literal_pattern};
 pub use bound::BoundPolicy;
 pub use compile::{CompileContext, Policy, check_version};
 pub use credential::{
@@ -41,6 +44,7 @@ pub use destination::Destination;
 pub use hosts::INTERNAL_HOST;
 pub use permit::{Permit, PolicyDenial, is_link_or_look_up};
 pub use preset::{wider_uses, written_out};
+pub use preset_outline::preset_outline;
 pub use quiet::QuietRules;
 pub use route::{Route, parse_certificates, parse_range};
 pub use sandbox::{PortMapping, parse_git_setting};

@@ -1,5 +1,10 @@
 //! The values in a policy's `sandbox` key.
 
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::spec::SandboxSpec;
 use crate::{
     document::{Diagnostics, FieldPath, ValueError},
@@ -7,7 +12,8 @@ use crate::{
 };
 
 /// A port of the run, and the port of the machine's loopback at which it is shown.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PortMapping {
     pub machine_port: u16,
     pub run_port: u16,
@@ -27,6 +33,12 @@ impl PortMapping {
                 "write it like 3000, or 8080:3000 for the run's port 3000 at the machine's 8080",
             )),
         }
+    }
+}
+
+impl fmt::Display for PortMapping {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}:{}", self.machine_port, self.run_port)
     }
 }
 

@@ -77,6 +77,8 @@ struct Progress {
     may_be_billed: bool,
     /// Something unusual about an exchange that did not fail, for its outcome.
     note: Option<&'static str>,
+    /// The origin's receipt, for its outcome.
+    about: Option<Box<serde_json::Value>>,
     /// The time that Postern itself took.
     own_time: Option<Duration>,
     masked: u64,
@@ -119,6 +121,7 @@ impl OpenExchanges {
             meter,
             may_be_billed: false,
             note: None,
+            about: None,
             own_time: None,
             masked: 0,
             error: None,
@@ -223,6 +226,10 @@ impl Exchange {
 
     pub fn set_note(&self, note: &'static str) {
         self.progress.lock().note = Some(note);
+    }
+
+    pub fn set_about(&self, about: serde_json::Value) {
+        self.progress.lock().about = Some(Box::new(about));
     }
 
     pub fn set_status(&self, status: StatusCode, own_time: Duration) {
@@ -385,6 +392,7 @@ impl Exchange {
             added_us: progress.own_time.map(|time| time.as_micros() as u64),
             masked: (progress.masked > 0).then_some(progress.masked),
             detail: progress.note.map(Into::into),
+            about: progress.about.take().map(|about| *about),
             ..self.linked_record(RecordKind::Outcome)
         };
         if let Some(meter) = progress.meter.take() {

@@ -88,6 +88,23 @@ impl RunLimiter {
         Ok(())
     }
 
+    /// Applies the run's limits to a connection to a published port.
+    pub fn check_inbound_connection(
+        &self,
+        limits: &Limits,
+        open_connections: usize,
+    ) -> Result<(), ErrorCode> {
+        if self.is_draining.load(SeqCst) {
+            return Err(ErrorCode::ShuttingDown);
+        }
+        if open_connections >= limits.connections() {
+            return Err(ErrorCode::TooManyConnections);
+        }
+        self.check_budget(limits, Direction::Sent, 1)?;
+        self.check_budget(limits, Direction::Received, 1)?;
+        self.check_rate(&self.request_rate, limits)
+    }
+
     /// Checks that a budget has room for `bytes`, and charges nothing.
     pub fn check_budget(
         &self,

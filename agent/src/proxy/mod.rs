@@ -9,6 +9,8 @@
 //! | `exchange.rs`, `http/` | Counts and masks what crosses, and records the outcome |
 //! | `range/` | Widens a range request, so that no secret is served in halves |
 //! | `metering/` | Holds model calls to the run's budgets of tokens and money |
+//! | `receipts/` | Reads whether an origin accepted a push or opened a pull request |
+//! | `published/` | Shows a run's server on the machine's loopback |
 //! | `context.rs` | What one run's requests share |
 
 mod approvals;
@@ -22,7 +24,9 @@ mod listener;
 mod metering;
 mod outbound;
 mod pipeline;
+mod published;
 mod range;
+mod receipts;
 mod records;
 mod requests;
 mod retry;
@@ -35,6 +39,7 @@ pub use ca::RunCa;
 pub use context::RunContext;
 pub use http::{Escaper, EscapingReader, H1Escaper, H2Escaper, Io, SmugglingDetector};
 pub use listener::{ClientOpening, GATE_ADDRESS, OpeningParser, PROXY_ADDRESS, listen};
+pub use published::{RunNetwork, listen_on_loopback, serve_published};
 pub use range::{Portion, RangeRequest, RangeTrimmer};
 pub use requests::RunHandle;
 pub use run_proxy::RunProxy;

@@ -9,7 +9,7 @@ use super::snapshot::PolicySnapshot;
 use crate::{
     address::Authority,
     audit::{Record, RecordKind},
-    error::ProxyError,
+    error::{ErrorCode, ProxyError},
     policy::{Permit, PolicyDenial, Transport},
     protocols::{self, CallInfo, ParsedBody},
     rules::Target,
@@ -53,14 +53,25 @@ pub fn of_denial<'a>(
     denial: &'a PolicyDenial,
     body: Option<&ParsedBody>,
 ) -> Record<'a> {
-    let mut record = Record::new(RecordKind::Request);
+    let mut record = of_head(snapshot, head, authority, body);
     record.service = denial.service.as_ref().map(|service| service.name.clone());
     record.rule = denial.rule.as_deref().map(Into::into);
-    record.method = Some(loggable_method(snapshot, &head.method));
-    record.path = loggable_path(snapshot, authority, head.uri.path());
     if let Some(detail) = &denial.detail {
         record.detail = loggable_path(snapshot, authority, detail);
     }
+    record
+}
+
+/// The record of a client's request, with no word of the policy's.
+pub fn of_head<'a>(
+    snapshot: &PolicySnapshot,
+    head: &'a http::request::Parts,
+    authority: Option<&'a Authority>,
+    body: Option<&ParsedBody>,
+) -> Record<'a> {
+    let mut record = Record::new(RecordKind::Request);
+    record.method = Some(loggable_method(snapshot, &head.method));
+    record.path = loggable_path(snapshot, authority, head.uri.path());
     let Some(authority) = authority else {
         return record;
     };
@@ -68,6 +79,14 @@ pub fn of_denial<'a>(
         record.about = about(snapshot, authority, &target, body);
     }
     record.with_authority(authority)
+}
+
+/// Notes that a request to a host and port with no service came without TLS. Nothing else in its
+/// record tells which kind of service it would need.
+pub fn note_cleartext(record: &mut Record, code: ErrorCode) {
+    if matches!(code, ErrorCode::HostNotAllowed | ErrorCode::PortNotAllowed) {
+        record.protocol = Some("cleartext".into());
+    }
 }
 
 /// A record of a tool call, or of another message that Postern reads.
@@ -136,7 +155,12 @@ fn about(
     Some(about)
 }
 
-fn mask_strings(snapshot: &PolicySnapshot, authority: &Authority, value: &mut Value) -> Option<()> {
+/// `None` on a host whose paths are not logged.
+pub fn mask_strings(
+    snapshot: &PolicySnapshot,
+    authority: &Authority,
+    value: &mut Value,
+) -> Option<()> {
     match value {
         Value::String(text) => *text = loggable_path(snapshot, Some(authority), text)?.into_owned(),
         Value::Array(items) => {

@@ -1,7 +1,7 @@
 //! One run's proxy, as the rest of Postern sees it.
 
 use std::{
-    sync::{Arc, atomic::AtomicUsize},
+    sync::{Arc, OnceLock, atomic::AtomicUsize},
     time::{Instant, SystemTime},
 };
 
@@ -26,6 +26,8 @@ pub struct RunProxy {
     pub(super) pipeline: Pipeline,
     pub(super) protocol_state: ProtocolState,
     pub(super) open_connections: Arc<AtomicUsize>,
+    /// Why the proxy was closed, for the outcomes of the tasks that closing drops.
+    pub(super) closed_with: OnceLock<ErrorCode>,
 }
 
 impl RunProxy {
@@ -43,6 +45,7 @@ impl RunProxy {
             pipeline: Pipeline::new(run),
             protocol_state,
             open_connections: Arc::default(),
+            closed_with: OnceLock::new(),
         })
     }
 
@@ -108,6 +111,7 @@ impl RunProxy {
     /// Aborts everything, and blocks until each outcome is recorded.
     pub fn close(&self, code: ErrorCode) {
         self.drain();
+        self.closed_with.get_or_init(|| code);
         for exchange in self.pipeline.exchanges.all() {
             exchange.abort(code);
         }

@@ -119,6 +119,7 @@ fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Ru
         search_domains: workload.search_domains.clone(),
         policy: policy.compiled.spec.clone(),
         parameters: policy.parameters.clone(),
+        published: Vec::new(),
         ca_certificate: ca.certificate().to_vec(),
         ca_key: None,
         caller_secrets: None,

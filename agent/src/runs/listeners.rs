@@ -6,18 +6,20 @@ use std::{
     sync::Arc,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UdpSocket};
 
 use super::{
     isolation::check_isolation,
     netns,
+    published::BoundPort,
     services::RunServices,
     state::{Netns, RunState},
     storage::StateFile,
 };
 use crate::{
     lock::{Listeners, Ports},
+    policy::PortMapping,
     proxy::{self, RunProxy},
     tasks::Tasks,
 };
@@ -30,6 +32,8 @@ pub struct RunListeners(Option<OpenListeners>);
 struct OpenListeners {
     tasks: Tasks,
     ports: Ports,
+    /// The ports on the machine's loopback that the tasks also serve.
+    published: Vec<PortMapping>,
 }
 
 impl RunListeners {
@@ -72,6 +76,7 @@ impl RunListeners {
         self.0 = Some(OpenListeners {
             tasks: tasks.clone(),
             ports: sockets.ports,
+            published: Vec::new(),
         });
         for listener in sockets.tcp {
             let listener = TcpListener::from_std(listener)?;
@@ -82,6 +87,30 @@ impl RunListeners {
             tasks.spawn(proxy.dns.clone().serve_udp(socket));
         }
         Ok(())
+    }
+
+    /// Serves a published port until the listeners close.
+    pub(super) fn serve_published(&mut self, port: BoundPort, proxy: &Arc<RunProxy>) -> Result<()> {
+        let open = self.0.as_mut().context("the run has no network")?;
+        open.published.push(port.mapping);
+        port.serve(proxy, &open.tasks);
+        Ok(())
+    }
+
+    /// Opens the published ports that closed with an earlier daemon or network namespace. A port
+    /// that another program has taken meanwhile is tried again at the next check.
+    pub fn republish(&mut self, proxy: &Arc<RunProxy>, state: &RunState) {
+        for mapping in &state.published {
+            let open = self.0.as_ref();
+            if open.is_none_or(|open| open.published.contains(mapping)) {
+                continue;
+            }
+            let served = BoundPort::bind(*mapping, state, proxy)
+                .and_then(|port| self.serve_published(port, proxy));
+            if let Err(error) = served {
+                tracing::debug!(run = %state.id, "{error:#}");
+            }
+        }
     }
 
     /// Makes the lock refuse new connections, and then closes the sockets.

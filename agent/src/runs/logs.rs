@@ -9,7 +9,7 @@ use super::state::{RunState, StateDir};
 use crate::{
     audit::{LogSettings, Observer, SigningKey},
     config::Config,
-    policy::BoundPolicy,
+    policy::{BoundPolicy, preset_outline, spec::PolicySpec},
     rules::parameters::Parameters,
     text::Name,
 };
@@ -56,6 +56,8 @@ pub struct StartDetails<'a> {
     labels: Option<&'a BTreeMap<String, String>>,
     parameters: Parameters,
     policy_sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    presets: Option<PolicySpec>,
 }
 
 impl<'a> StartDetails<'a> {
@@ -71,6 +73,7 @@ impl<'a> StartDetails<'a> {
             labels: None,
             parameters: spec.mask_personal(&policy.parameters),
             policy_sha256: spec.digest(),
+            presets: preset_outline(spec),
         }
     }
 

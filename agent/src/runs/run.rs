@@ -3,7 +3,9 @@
 //! Reading a run and cutting it off never wait. Any other method may wait for the run's disk, so a
 //! thread that serves other runs too calls it through a worker.
 
+mod allow;
 mod change;
+mod publish;
 mod stop;
 
 use std::{
@@ -12,6 +14,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+pub use allow::AllowError;
 use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -339,6 +342,7 @@ impl Run {
         } = &mut inner.phase
         {
             listeners.follow_workload(&live.proxy, &mut inner.file, &self.services)?;
+            listeners.republish(&live.proxy, &inner.file.state);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ use crate::{
     credentials::{CallerSecrets, MasterKeys, Sealed},
     files::{self, Survive},
     lock::Cgroup,
-    policy::spec::PolicySpec,
+    policy::{PortMapping, spec::PolicySpec},
     rules::parameters::Parameters,
     text::Name,
 };
@@ -120,6 +120,8 @@ pub struct RunState {
     pub search_domains: Vec<String>,
     pub policy: PolicySpec,
     pub parameters: Parameters,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub published: Vec<PortMapping>,
     #[serde(with = "hex")]
     pub ca_certificate: Vec<u8>,
     /// The CA's encrypted private key. It is removed when the run ends.

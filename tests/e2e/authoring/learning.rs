@@ -73,7 +73,7 @@ fn the_command_passes_under_the_policy_that_it_taught_and_nothing_else_does() {
         get https://api.test/items?page=2 -H 'Authorization: Bearer planted'; get https://api.test/items -d x
         get https://api.test/jobs/$(cat /proc/sys/kernel/random/uuid)/log
         get 'https://api.test/*/**/${repo}' "https://api.test/a:'b,[c]&"
-        get $(seq -f https://other.test:8443/simple/p%g/ 20) >/dev/null
+        get $(seq -f https://other.test:8443/books/p%g/ 20) >/dev/null
         get http://open.test/plain; get -x $POSTERN_PROXY http://open.test:8080/proxied"#;
     let run = postern(&world, "learn --id taught", script)
         .exits(0)
@@ -81,7 +81,10 @@ fn the_command_passes_under_the_policy_that_it_taught_and_nothing_else_does() {
     assert!(!run.stderr.contains("not covered"), "{run}");
     assert_eq!(
         learned(&world),
-        r#"  api.test:
+        r#"  # Postern removes a client's own key. To send yours here, add under `credentials`:
+  #   my-key: {hosts: ["api.test:443"], secret: {env: YOUR_KEY}, inject: bearer}
+  # and name it as `credential` of the service below.
+  api.test:
     host: api.test
     allow:
       - GET /%2A/%2A%2A/%24%7Brepo%7D
@@ -103,7 +106,7 @@ fn the_command_passes_under_the_policy_that_it_taught_and_nothing_else_does() {
     host: other.test
     port: 8443
     allow:
-      - GET /simple/*/  # widened from 20 path(s)
+      - GET /books/*/  # widened from 20 path(s)
 "#
     );
     assert!(

@@ -3,6 +3,7 @@
 use postern_testkit::finish;
 use serde_json::json;
 
+use super::users::{User, daemon_with_users};
 use crate::world;
 
 const POLICY: &str = "
@@ -59,4 +60,18 @@ fn check_refuses_an_entry_that_could_never_match() {
         let check = finish(&mut world.postern(&["check", "../policy.yaml"]));
         check.exits(2).complains("quiet");
     }
+}
+
+#[test]
+fn making_more_quiet_is_not_switching_something_off() {
+    let world = world();
+    world.policy("quiet: [a.test]");
+    let _daemon = daemon_with_users(&world);
+    let _shell = User::Alice.shell(&world, "one", &[]);
+    let replace = ["runs", "one", "--set-policy", "../policy.yaml"];
+    world.policy("quiet: [a.test, b.test]");
+    let refused = User::Carol.postern(&world, &replace);
+    refused.exits(1).complains("can only be narrowed");
+    world.policy("");
+    User::Carol.postern(&world, &replace).ok();
 }

@@ -7,10 +7,18 @@ mod presets;
 use std::collections::HashMap;
 
 use presets::PresetService;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
-    address::Host, audit::Record, error::ErrorCode, policy::BoundPolicy, protocols,
-    protocols::RefusedRequest, upstream::TlsCause,
+    address::Host,
+    audit::Record,
+    document::Diagnostics,
+    error::ErrorCode,
+    policy::{BoundPolicy, CompileContext, Policy, literal_pattern},
+    protocols,
+    protocols::RefusedRequest,
+    upstream::TlsCause,
 };
 
 /// What hints need to know of the user's file. The default knows of no preset.
@@ -29,6 +37,17 @@ impl Hints {
             sources: compiled.expanded.keys().map(with_source).collect(),
             presets: PresetService::all(policy),
         }
+    }
+
+    /// The hints for a past run, from the `about` of its log's first record. `None` if that does
+    /// not say which presets the run had, as a hint could then undo one.
+    pub fn from_start_record(about: &Value) -> Option<Self> {
+        let outline = Deserialize::deserialize(about.get("presets")?).ok()?;
+        let parameters = Deserialize::deserialize(about.get("parameters")?).ok()?;
+        let compiled = Policy::compile(outline, &CompileContext::default(), Diagnostics::default());
+        Some(Self::new(
+            &BoundPolicy::new(compiled.ok()?, parameters).ok()?,
+        ))
     }
 
     /// `None` if the record is no refusal, or there is nothing to suggest.
@@ -93,7 +112,8 @@ fn plain_hint(record: &Record, service: Option<&str>) -> Option<String> {
     let raise_service_limit = |key: &str| format!("raise `limits.{key}` of {service}");
 
     let hint = match record.code? {
-        // Services and their rules.
+        // Services and their rules. A run can look up `*.example.com`, which is no host.
+        ErrorCode::HostNotAllowed if host.parse::<Host>().is_err() => return None,
         ErrorCode::HostNotAllowed | ErrorCode::PortNotAllowed
             if let Some(port) = record.port
                 && host.parse::<Host>().is_ok_and(|host| host.is_loopback()) =>
@@ -221,11 +241,4 @@ fn tls_hint(cause: TlsCause, host: &str) -> Option<String> {
         TlsCause::Closed => return None,
     };
     Some(hint)
-}
-
-/// Escapes a path, so that the run's own text cannot suggest a wildcard or a parameter.
-fn literal_pattern(path: &str) -> String {
-    path.replace('*', "%2A")
-        .replace('{', "%7B")
-        .replace('}', "%7D")
 }

@@ -254,6 +254,7 @@ impl Prepared<'_> {
         let screen = sandbox.terminal.take().map(Screen::new);
         let audience = Audience {
             has_profile: self.profile.is_some(),
+            is_learning: matches!(served, Served::InProcess { learning: Some(_) }),
             screen: screen.clone(),
         };
         let report = Report::start(&policy, audience, config)?;

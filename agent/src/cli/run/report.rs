@@ -8,15 +8,21 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use http::Method;
 
 use super::server::Server;
 use crate::{
-    audit::{ChangedFile, Entry, Observer},
-    cli::{hints::Hints, notices::Notices, output::print_notice},
+    audit::{ChangedFile, ChangedFiles, Entry, Observer, summary::RunSummary},
+    cli::{
+        hints::Hints,
+        log_store::{DaemonLog, LogStore},
+        notices::{Notices, RunSettings},
+        output::print_notice,
+        summary::{read_summary, summary_lines},
+    },
     config::Config,
-    daemon::api::Finish,
+    daemon::api::{Finish, Nothing},
     policy::{BoundPolicy, PortMapping},
     runs::Ending,
     sandbox::Screen,
@@ -28,6 +34,7 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 /// What decides how much is printed, and when.
 pub struct Audience {
     pub has_profile: bool,
+    pub is_learning: bool,
     /// `None` if the command has no terminal.
     pub screen: Option<Screen>,
 }
@@ -35,14 +42,22 @@ pub struct Audience {
 /// The messages about one run.
 pub struct Report {
     notices: Arc<Notices>,
+    has_profile: bool,
+    config: Config,
 }
 
 impl Report {
     pub fn start(policy: &BoundPolicy, audience: Audience, config: &Config) -> Result<Self> {
-        let _holds_back = audience.has_profile || audience.screen.is_some();
-        let notices = Notices::start_with_approvals(Hints::new(policy), config)?;
+        let settings = RunSettings {
+            config,
+            screen: audience.screen,
+            is_learning: audience.is_learning,
+            has_profile: audience.has_profile,
+        };
         Ok(Self {
-            notices: Arc::new(notices),
+            notices: Arc::new(Notices::start_for_run(Hints::new(policy), settings)?),
+            has_profile: audience.has_profile,
+            config: config.clone(),
         })
     }
 
@@ -78,30 +93,78 @@ impl Report {
 
     /// Ends the run, whose processes are all dead. `exit_status` is `None` if the command did not
     /// start.
-    pub fn finish(self, server: &Server, exit_status: Option<u8>, _changed: Vec<ChangedFile>) {
+    pub fn finish(self, server: &Server, exit_status: Option<u8>, changed: Vec<ChangedFile>) {
+        let changed = ChangedFiles::new(&changed);
+        end_run(server, exit_status, &changed);
+        let has_held_back = self.notices.finish();
+        if self.has_profile || has_held_back || !changed.is_empty() {
+            self.print_summary(server, changed);
+        }
+    }
+
+    fn print_summary(&self, server: &Server, changed: ChangedFiles) {
+        let mut summary = self.read_summary(server).unwrap_or_else(|error| {
+            print_notice(&format!("cannot say all that the run did: {error:#}"));
+            RunSummary::default()
+        });
+        // The log lacks them if it was sealed early, or if the daemon is away.
+        summary.changed_files = changed;
+        for line in summary_lines(&summary) {
+            print_notice(&line);
+        }
+    }
+
+    fn read_summary(&self, server: &Server) -> Result<RunSummary> {
         match server {
-            Server::InProcess { node, run } => {
-                let ending = Ending {
-                    note: exit_status.map(|status| format!("exit status {status}")),
-                    ..Ending::now("finished")
-                };
-                node.reconciler.finish(run, ending);
-                if !run.audit.is_sealed() {
-                    print_notice("the audit log could not be sealed");
-                }
+            Server::InProcess { run, .. } => {
+                let store = LogStore::in_folder(Some(&run.workspace), &self.config);
+                read_summary(store.open(&run.id)?)
             }
-            Server::Daemon { client, created } => {
-                // If the daemon is away, it ends the run when it next finds the cgroup gone.
-                let path = format!("/v1/runs/{}/finish", created.id);
-                let _ = client.call::<Ending>(Method::POST, &path, &Finish { exit_status });
+            Server::Daemon { created, .. } => {
+                read_summary(DaemonLog::open(&created.id, &self.config)?)
             }
         }
-        self.notices.finish();
+    }
+}
+
+/// Puts the changed files on record, and has the log sealed.
+fn end_run(server: &Server, exit_status: Option<u8>, changed: &ChangedFiles) {
+    match server {
+        Server::InProcess { node, run } => {
+            run.record_changed_files(changed, run.state().operator.as_ref());
+            let ending = Ending {
+                note: exit_status.map(|status| format!("exit status {status}")),
+                ..Ending::now("finished")
+            };
+            node.reconciler.finish(run, ending);
+            if !run.audit.is_sealed() {
+                print_notice("the audit log could not be sealed");
+            }
+        }
+        Server::Daemon { client, created } => {
+            let request = Finish {
+                exit_status,
+                changed_files: (!changed.is_empty()).then(|| changed.clone()),
+            };
+            // If the daemon is away, it ends the run when it next finds the cgroup gone.
+            let path = format!("/v1/runs/{}/finish", created.id);
+            let _ = client.call::<Ending>(Method::POST, &path, &request);
+        }
     }
 }
 
 /// Shows the run's ports on the machine's loopback. Called before the command starts.
-pub fn publish(_server: &Server, ports: &[PortMapping]) -> Result<()> {
-    ensure!(ports.is_empty(), "ports cannot be published");
+pub fn publish(server: &Server, ports: &[PortMapping]) -> Result<()> {
+    for mapping in ports {
+        match server {
+            Server::InProcess { run, .. } => {
+                run.publish(*mapping, run.state().operator.as_ref())?;
+            }
+            Server::Daemon { client, created } => {
+                let path = format!("/v1/runs/{}/publish", created.id);
+                client.call::<Nothing>(Method::POST, &path, mapping)?;
+            }
+        }
+    }
     Ok(())
 }

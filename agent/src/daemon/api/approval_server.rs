@@ -1,4 +1,4 @@
-//! Serves the approval routes for a `postern run` that has no daemon.
+//! Serves the routes for approvals and refusals, for a `postern run` that has no daemon.
 //!
 //! They are on a socket in the run's folder, which the run cannot see. They answer only to root,
 //! which the run cannot be.
@@ -29,6 +29,7 @@ use super::{
     approvals::{Approver, Choice},
     auth::{self, Peer, unauthenticated},
     problem::Problem,
+    refusals::{self, AllowRefusal, AllowedRule, RunRefusals},
     types::{Approval, Decide},
 };
 use crate::{
@@ -91,6 +92,8 @@ impl ApprovalServer {
             .route("/v1/approvals", get(list))
             .route("/v1/approvals/{name}/approve", post(approve))
             .route("/v1/approvals/{name}/deny", post(deny))
+            .route("/v1/refusals", get(list_refusals))
+            .route("/v1/runs/{name}/allow", post(allow))
             .with_state(state)
             .into_make_service_with_connect_info::<Peer>();
         let task = runtime.spawn(axum::serve(listener, service).into_future());
@@ -143,6 +146,28 @@ async fn deny(
     let operator = state.authenticate(&peer, &headers)?;
     let approver = state.approver(&operator);
     block_in_place(|| approver.decide(&id, Choice::Deny, request)).map(Json)
+}
+
+async fn list_refusals(
+    State(state): State<ServerState>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    headers: HeaderMap,
+) -> Result<Json<Vec<RunRefusals>>, Problem> {
+    let operator = state.authenticate(&peer, &headers)?;
+    let runs = state.approver(&operator).runs;
+    block_in_place(|| refusals::list_among(&runs, &operator)).map(Json)
+}
+
+async fn allow(
+    State(state): State<ServerState>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    headers: HeaderMap,
+    extract::Path(id): extract::Path<Name>,
+    Json(request): Json<AllowRefusal>,
+) -> Result<Json<AllowedRule>, Problem> {
+    let operator = state.authenticate(&peer, &headers)?;
+    let runs = state.approver(&operator).runs;
+    block_in_place(|| refusals::allow_among(&runs, &operator, &id, request)).map(Json)
 }
 
 impl ServerState {

@@ -7,8 +7,9 @@ use http::Method;
 use super::{
     approvals,
     call::Call,
-    credentials,
+    credentials, logs,
     problem::Problem,
+    refusals,
     route::Route,
     router::{Api, ApiBuilder},
     runs, secrets,
@@ -17,7 +18,8 @@ use super::{
 use crate::config::{
     Operator,
     Permission::{
-        CreateRuns, DecideApprovals, ReadAudit, ReadCredentials, ReadRuns, WriteCredentials,
+        CreateRuns, DecideApprovals, ReadAudit, ReadCredentials, ReadRuns, UpdateRuns,
+        WriteCredentials,
     },
 };
 
@@ -30,6 +32,8 @@ pub fn build() -> Api {
         show_operator,
     );
     add_run_routes(&mut api);
+    add_live_run_routes(&mut api);
+    add_log_routes(&mut api);
     add_approval_routes(&mut api);
     add_secret_routes(&mut api);
     add_credential_routes(&mut api);
@@ -106,6 +110,42 @@ fn add_run_routes(api: &mut ApiBuilder) {
         "/v1/runs/{name}/explain",
         Route::read("explain request", Some(ReadRuns)),
         runs::explain,
+    );
+}
+
+fn add_live_run_routes(api: &mut ApiBuilder) {
+    api.add(
+        Method::GET,
+        "/v1/refusals",
+        Route::read("list refusals", Some(ReadAudit)),
+        refusals::list,
+    );
+    api.add(
+        Method::POST,
+        "/v1/runs/{name}/allow",
+        Route::change_run("allow refusal", Some(UpdateRuns)),
+        refusals::allow,
+    );
+    api.add(
+        Method::POST,
+        "/v1/runs/{name}/publish",
+        Route::change_run("publish port", Some(CreateRuns)),
+        runs::publish,
+    );
+}
+
+fn add_log_routes(api: &mut ApiBuilder) {
+    api.add(
+        Method::GET,
+        "/v1/logs",
+        Route::read("list logs", Some(ReadAudit)),
+        logs::list,
+    );
+    api.add(
+        Method::GET,
+        "/v1/logs/{name}",
+        Route::read("read log", Some(ReadAudit)),
+        logs::read,
     );
 }
 

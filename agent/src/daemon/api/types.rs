@@ -11,6 +11,7 @@ use serde_with::skip_serializing_none;
 use zeroize::Zeroizing;
 
 use crate::{
+    audit::ChangedFiles,
     credentials::CallerSecrets,
     policy::spec::{CredentialSpec, PolicySpec},
     proxy::PendingApproval,
@@ -102,6 +103,8 @@ pub struct Revoke {
 pub struct Finish {
     /// For the audit log.
     pub exit_status: Option<u8>,
+    /// For the audit log: the changed files that other tools will execute.
+    pub changed_files: Option<ChangedFiles>,
 }
 
 /// The query of a request to list runs.

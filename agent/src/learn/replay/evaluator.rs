@@ -296,7 +296,7 @@ fn evaluate(
     }
 
     let method = method.ok_or("it was a tunnel, whose requests were not read")?;
-    let target = match Target::from_client(&method, recorded::path_as_sent(record)?, None) {
+    let target = match Target::from_client(&method, record.path_as_sent()?, None) {
         Ok(target) => target,
         Err(code) => return Ok(Err(code)),
     };

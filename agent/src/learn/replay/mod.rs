@@ -8,5 +8,4 @@ mod report;
 
 pub use evaluator::ReplayEvaluator;
 pub use policy_file::replay_policy_file;
-pub use recorded::path_as_sent;
 pub use report::{ReplayReport, replay};

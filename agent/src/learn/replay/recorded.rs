@@ -3,28 +3,9 @@
 use http::Method;
 
 use super::finding::{PolicyDecision, UnjudgedReason};
-use crate::{
-    address::Authority,
-    audit::Record,
-    error::ErrorCode,
-    policy::{Transport, spec::PERSONAL},
-};
+use crate::{address::Authority, audit::Record, error::ErrorCode, policy::Transport};
 
-/// No secret is shorter than this, so every masked secret contains it.
-const SHORTEST_SECRET_MASK: &str = "********";
 const HOST_NOT_LOGGED: UnjudgedReason = "it was counted in a flood, without its host";
-
-/// The request's path, if the log has it exactly as the run sent it.
-pub fn path_as_sent<'a>(record: &'a Record) -> Result<&'a str, UnjudgedReason> {
-    let path = record.path.as_deref().ok_or("its path was not logged")?;
-    if path.contains(PERSONAL) || path.contains(SHORTEST_SECRET_MASK) {
-        return Err("part of its path was masked");
-    }
-    if path.ends_with('…') {
-        return Err("its path was too long to log whole");
-    }
-    Ok(path)
-}
 
 pub fn host<'a>(record: &'a Record) -> Result<&'a str, UnjudgedReason> {
     record.host.as_deref().ok_or(HOST_NOT_LOGGED)

@@ -21,7 +21,7 @@ pub use client_body::{CLIENT_WINDOW_BYTES, ClientBody};
 pub use escaping::{Escaper, EscapingReader, H1Escaper, H2Escaper};
 pub use h1_stream::{H1RequestGuard, H1Signals, H1Stream};
 pub use h2_stream::{H2RequestCount, H2Stream};
-pub use refusal::error_response;
+pub use refusal::{REFUSALS_URL, error_response};
 pub use request_body::RequestBody;
 pub use response::{RawResponse, WebSocketResponse};
 pub use response_body::{ResponseBody, ResponseReader};

@@ -7,9 +7,13 @@ use http::{
 use serde_json::json;
 
 use crate::{
+    audit::Decision,
     error::{ErrorCode, Refusal},
     protocols::{OwnResponse, full_response},
 };
+
+/// Where a run can read what it was refused, and how its user can allow that.
+pub const REFUSALS_URL: &str = "http://postern.internal/refusals";
 
 /// The body is Postern's JSON, or the protocol's own form. The headers are the same for either.
 pub fn error_response(refusal: Refusal, is_http1: bool) -> OwnResponse {
@@ -17,11 +21,15 @@ pub fn error_response(refusal: Refusal, is_http1: bool) -> OwnResponse {
     let mut response = match refusal.body {
         Some(body) => full_response(body.status, body.content_type, body.bytes),
         None => {
-            let body = json!({
+            let mut body = json!({
                 "code": code.code(),
                 "message": refusal.message(),
                 "auditId": refusal.audit_id,
             });
+            // That list does not have the requests that failed on their way to the origin.
+            if Decision::for_error(code) == Decision::Refused {
+                body["help"] = REFUSALS_URL.into();
+            }
             full_response(code.status(), "application/json", format!("{body}\n"))
         }
     };

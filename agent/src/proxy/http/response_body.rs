@@ -23,7 +23,10 @@ use crate::{
     error::{ErrorCode, ProxyError},
     limits::Direction,
     memory::OutOfMemory,
-    proxy::exchange::{Exchange, Stage},
+    proxy::{
+        exchange::{Exchange, Stage},
+        receipts::ReceiptReader,
+    },
     upstream::OriginBody,
 };
 
@@ -51,6 +54,7 @@ pub struct ResponseBody {
     reader: ResponseReader,
     filter: BodyFilter,
     reading: Option<Box<ResponseReading>>,
+    receipt: Option<Box<ReceiptReader>>,
     memory_wait: Option<MemoryWait>,
     steps_this_turn: u8,
     /// What has passed every check.
@@ -120,6 +124,7 @@ impl ResponseBody {
         let mut body = Self {
             promised_bytes: filter.output_bytes(declared_bytes).filter(|_| keeps_length),
             reading,
+            receipt: ReceiptReader::start(head.status, &exchange),
             origin,
             exchange,
             reader,
@@ -187,6 +192,9 @@ impl ResponseBody {
     /// What may be passed on of a chunk that has passed the filter.
     fn read(&mut self, chunk: Bytes) -> Result<Bytes, ProxyError> {
         self.exchange.meter_body(&chunk);
+        if let Some(receipt) = &mut self.receipt {
+            receipt.push(&chunk);
+        }
         match &mut self.reading {
             Some(reading) => reading.push(chunk, &self.exchange),
             None => Ok(chunk),
@@ -291,6 +299,9 @@ impl Body for ResponseBody {
 
 impl Drop for ResponseBody {
     fn drop(&mut self) {
+        if let Some(receipt) = self.receipt.take() {
+            receipt.finish(&self.exchange);
+        }
         // hyper stops reading once it has the promised length.
         if self.is_end_stream() || self.promised_bytes == Some(0) {
             self.exchange.set_stage(Stage::Complete);

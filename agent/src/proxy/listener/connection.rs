@@ -193,6 +193,7 @@ async fn open_http(
     let binding = |authority: &Authority, refused, tls| match refused {
         Some(code) => Binding::Refused {
             authority: authority.clone(),
+            tls,
             code,
         },
         None => Binding::To {

@@ -139,13 +139,16 @@ impl ClientRequest {
         denial: &PolicyDenial,
         body: Option<&ParsedBody>,
     ) -> Refusal {
-        let record = records::of_denial(
+        let mut record = records::of_denial(
             snapshot,
             &self.head,
             Some(&self.line.authority),
             denial,
             body,
         );
+        if !self.line.tls {
+            records::note_cleartext(&mut record, denial.code);
+        }
         run.refuse(record, denial.to_error())
     }
 }

@@ -80,7 +80,8 @@ async fn dispatch(
     let states_length_twice = h1_guard
         .as_ref()
         .is_some_and(|guard| guard.states_length_twice);
-    let origin = parse::origin(binding, &head).map_err(|code| refuse(binding.authority(), code))?;
+    let origin = parse::origin(binding, &head)
+        .map_err(|code| parse::refuse_origin(proxy.run(), &snapshot, &head, binding, code))?;
     let head_bytes =
         headers::size(&head.headers) + head.uri.query().map_or(0, str::len) + head.uri.path().len();
     if let Err(limit) = body.reserve(&proxy.run().memory, head_bytes) {

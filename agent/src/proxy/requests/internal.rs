@@ -1,4 +1,5 @@
-//! `http://postern.internal`, which Postern answers itself: `/scope`, `/mcp` and `/context`.
+//! `http://postern.internal`, which Postern answers itself: `/scope`, `/refusals`, `/mcp` and
+//! `/context`.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use http::{
     request::Parts,
 };
 
-use super::{handle::RunHandle, scope_view};
+use super::{handle::RunHandle, refusals_view, scope_view};
 use crate::{
     error::{ErrorCode, ProxyError, Refusal},
     http_tools::{Caller, ToolResult, call_tool},
@@ -83,6 +84,11 @@ impl InternalRequest<'_> {
                 self.admit_and_record()?;
                 let scope = scope_view::describe(self.proxy, &self.snapshot.policy);
                 self.respond_with("application/json", format!("{scope:#}\n").into())
+            }
+            (&Method::GET, "/refusals") => {
+                self.admit_and_record()?;
+                let refusals = refusals_view::describe(self.proxy, &self.snapshot.policy);
+                self.respond_with("application/json", format!("{refusals:#}\n").into())
             }
             (&Method::GET, "/context") => {
                 self.admit_and_record()?;

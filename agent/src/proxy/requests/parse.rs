@@ -8,6 +8,7 @@ use http::{
 
 use crate::{
     address::{Authority, Host},
+    audit::Record,
     error::{ErrorCode, Refusal},
     proxy::{context::RunContext, records, snapshot::PolicySnapshot},
     rules::{Target, headers::is_override},
@@ -21,6 +22,7 @@ pub enum Binding {
     /// Nowhere. Each request is told why.
     Refused {
         authority: Authority,
+        tls: bool,
         code: ErrorCode,
     },
     /// Wherever each request says, as the connection is to `$POSTERN_PROXY`.
@@ -132,14 +134,37 @@ pub fn refuse(
     authority: Option<&Authority>,
     code: ErrorCode,
 ) -> Refusal {
-    let denial = code.into();
-    let mut record = records::of_denial(snapshot, head, authority, &denial, None);
+    run.refuse(refusal_record(snapshot, head, authority, code), code)
+}
+
+/// Records the refusal of a request for which [`origin`] found no place to go.
+pub fn refuse_origin(
+    run: &RunContext,
+    snapshot: &PolicySnapshot,
+    head: &Parts,
+    binding: &Binding,
+    code: ErrorCode,
+) -> Refusal {
+    let mut record = refusal_record(snapshot, head, binding.authority(), code);
+    if matches!(binding, Binding::Refused { tls: false, .. }) {
+        records::note_cleartext(&mut record, code);
+    }
+    run.refuse(record, code)
+}
+
+fn refusal_record<'a>(
+    snapshot: &PolicySnapshot,
+    head: &'a Parts,
+    authority: Option<&'a Authority>,
+    code: ErrorCode,
+) -> Record<'a> {
+    let mut record = records::of_head(snapshot, head, authority, None);
     if code == ErrorCode::WrongHost
         && let Some(host) = claimed_host(head)
     {
         record.detail = Some(format!("the request names {host}").into());
     }
-    run.refuse(record, code)
+    record
 }
 
 /// Only a host that parses is recorded: whatever else is written there may be a password.

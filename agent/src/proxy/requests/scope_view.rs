@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::{
     limits::{Direction, ModelBudget, to_dollars},
     policy::{BoundPolicy, Service},
-    proxy::run_proxy::RunProxy,
+    proxy::{http::REFUSALS_URL, run_proxy::RunProxy},
     rules::parameters::{self, Parameters},
 };
 
@@ -55,6 +55,7 @@ pub fn describe(proxy: &RunProxy, policy: &BoundPolicy) -> Value {
         "parameters": parameters,
         "services": services,
         "tools": tools,
+        "refusals": REFUSALS_URL,
         "limits": {
             "expiresAt": expires_at,
             "sentBytes": budget(Direction::Sent),

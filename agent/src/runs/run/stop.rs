@@ -6,9 +6,10 @@ use anyhow::Result;
 
 use super::Run;
 use crate::{
-    audit::{Record, RecordKind},
+    audit::{ChangedFiles, Record, RecordKind},
     error::ErrorCode,
     runs::{phase::Retired, run_cell::RunInner, state::Ending},
+    text::Name,
 };
 
 impl Run {
@@ -66,6 +67,19 @@ impl Run {
             self.shut_down(inner, retired, ErrorCode::RunEnded);
             self.record_ending(inner, ending.clone());
         }
+    }
+
+    /// Records the files that the run's command changed, if its log is still open. Does not wait
+    /// long for a stuck disk, as the caller is about to end the run.
+    pub fn record_changed_files(&self, files: &ChangedFiles, operator: Option<&Name>) {
+        if files.is_empty() || self.audit.is_sealed() {
+            return;
+        }
+        let audit = self.audit.clone();
+        let record = files.to_record(operator);
+        self.services
+            .workers
+            .wait_for(move || audit.record(&record));
     }
 
     /// Ends a run from an earlier boot. The lock is not touched, as the run's cgroup id may now

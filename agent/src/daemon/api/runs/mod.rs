@@ -3,9 +3,11 @@
 mod create;
 mod lookup;
 mod policy;
+mod publish;
 mod read;
 mod update;
 
 pub use create::create;
+pub use publish::publish;
 pub use read::{explain, inspect, list, read_audit, trust};
 pub use update::{finish, renew_secrets, replace_policy, revoke};

@@ -74,6 +74,11 @@ pub fn revoke(call: &Call, request: Revoke) -> Result<Ending, Problem> {
 }
 
 pub fn finish(call: &Call, request: Finish) -> Result<Ending, Problem> {
+    if let Some(files) = &request.changed_files
+        && let Some(run) = locked_run(call, &call.target_name()?)
+    {
+        run.record_changed_files(files, Some(&call.operator.name));
+    }
     let note = request
         .exit_status
         .map(|status| format!("exit status {status}"));

@@ -1,0 +1,69 @@
+//! The refusals and failures of a run that a person should hear about, grouped.
+
+use serde::Serialize;
+
+use crate::{
+    audit::record::{Decision, Entry, Record, RecordKind},
+    error::ErrorCode,
+};
+
+const MAX_GROUPS: usize = 200;
+
+/// The refusals, or the failures, that have the same code and host.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Problem {
+    pub decision: Decision,
+    pub code: ErrorCode,
+    /// What the first of them asked for.
+    pub subject: String,
+    pub audit_id: u64,
+    pub count: u64,
+    /// The change that would allow the first of them. The log does not hold it.
+    pub hint: Option<String>,
+    #[serde(skip)]
+    pub first: Record<'static>,
+}
+
+/// The groups so far, in the order in which they began.
+#[derive(Default)]
+pub(super) struct Problems {
+    pub list: Vec<Problem>,
+    pub omitted: u64,
+}
+
+impl Problem {
+    pub fn is_about_a_name(&self) -> bool {
+        self.first.event == RecordKind::Dns
+    }
+}
+
+impl Problems {
+    pub fn add(&mut self, entry: Entry) {
+        let record = entry.record;
+        let Some((decision, code)) = record.problem() else {
+            return;
+        };
+        // That is how every stream ends which is still open when the command does.
+        if code == ErrorCode::RunEnded {
+            return;
+        }
+        let count = record.event_count();
+        let is_same = |group: &&mut Problem| group.code == code && group.first.host == record.host;
+        if let Some(group) = self.list.iter_mut().find(is_same) {
+            group.count = group.count.saturating_add(count);
+        } else if self.list.len() < MAX_GROUPS {
+            self.list.push(Problem {
+                decision,
+                code,
+                subject: record.subject_in_words(),
+                audit_id: entry.id,
+                count,
+                hint: None,
+                first: record,
+            });
+        } else {
+            self.omitted = self.omitted.saturating_add(count);
+        }
+    }
+}
