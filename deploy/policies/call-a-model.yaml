@@ -1,5 +1,5 @@
 # Call Anthropic's and OpenAI's models. Each key reaches its own provider's model routes, and nothing else.
-#   sudo --preserve-env=ANTHROPIC_API_KEY,OPENAI_API_KEY postern run --policy call-a-model.yaml -- COMMAND
+#   postern run --policy call-a-model.yaml -- COMMAND
 version: 1
 
 credentials:

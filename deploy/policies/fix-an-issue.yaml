@@ -1,5 +1,5 @@
 # Read one GitHub repository and its issues, push branches under agent/, open a pull request and comment.
-#   sudo --preserve-env=GITHUB_TOKEN postern run --policy fix-an-issue.yaml --set repo=acme/site -- COMMAND
+#   postern run --policy fix-an-issue.yaml --set repo=acme/site -- COMMAND
 version: 1
 parameters:
   repo: {segments: 2}

@@ -1,5 +1,5 @@
 # Read one repository through GitHub's REST API, and comment on its issues.
-#   sudo --preserve-env=GITHUB_TOKEN postern run --policy github-read.yaml --set repo=acme/site -- COMMAND
+#   postern run --policy github-read.yaml --set repo=acme/site -- COMMAND
 version: 1
 parameters:
   repo: {segments: 2}

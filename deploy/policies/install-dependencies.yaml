@@ -1,6 +1,6 @@
 # Install with pip, uv, Poetry, npm, pnpm, Yarn or cargo, and publish nothing. Put in your registry's host
 # and paths. For a public one, remove the credential.
-#   sudo --preserve-env=REGISTRY_TOKEN postern run --policy install-dependencies.yaml -- COMMAND
+#   postern run --policy install-dependencies.yaml -- COMMAND
 version: 1
 
 credentials:

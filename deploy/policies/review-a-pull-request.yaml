@@ -1,5 +1,5 @@
 # Read one GitHub repository, and comment on one of its pull requests.
-#   sudo --preserve-env=GITHUB_TOKEN postern run --policy review-a-pull-request.yaml \
+#   postern run --policy review-a-pull-request.yaml \
 #     --set repo=acme/site --set number=42 -- COMMAND
 version: 1
 parameters:

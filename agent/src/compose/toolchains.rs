@@ -116,10 +116,11 @@ pub fn cargo(user: &User, config: &Config) -> Result<Part> {
             })?;
             let registry = Registry::parse(url, "cargo", true)?;
             // Cargo takes a mirror only from a file.
-            if registry.login.is_some() || text.contains("token") {
+            let may_hold_token = registry.login.is_some() || text.contains("token");
+            if may_hold_token || !cargo_home.starts_with(&user.home) {
                 part.notices.push(format!(
-                    "{} may hold a token, so the run does not see it. Name the mirror in the \
-                     project's .cargo/config.toml",
+                    "the run's cargo cannot use {}, which may hold a token or is outside your \
+                     home. Name the mirror in the project's .cargo/config.toml",
                     settings_file.display()
                 ));
             } else {

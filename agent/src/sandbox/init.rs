@@ -86,8 +86,9 @@ fn build(socket: &UnixStream) -> Result<Built> {
     }
     become_user(&blueprint.user, author).context("cannot give up root")?;
     let provided_files = isolate(&mut blueprint)?;
-    let pty = terminal::replace_terminals(&mut streams).context("cannot make a terminal")?;
     confine(&blueprint.mounts)?;
+    // With no capability, as the caller's mounts decide what `/dev/ptmx` is.
+    let pty = terminal::replace_terminals(&mut streams).context("cannot make a terminal")?;
     // A frozen init would not notice its socket closing. A change of user clears this setting.
     set_parent_process_death_signal(Some(Signal::KILL))?;
     Ok(Built {

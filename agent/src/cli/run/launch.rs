@@ -294,7 +294,14 @@ impl Prepared<'_> {
         let server = &locked.server;
         let _socket = server.open_socket(&self.runtime)?;
         self.id.announce();
-        for (name, cause) in server.unavailable_credentials() {
+        let mut unavailable = server.unavailable_credentials();
+        // The daemon knows only that it was given nothing for a file that could not be read here.
+        for (name, cause) in self.keyring.unavailable() {
+            if let (Unavailable::File(_), Some(known)) = (&cause, unavailable.get_mut(name)) {
+                *known = cause.to_string();
+            }
+        }
+        for (name, cause) in unavailable {
             print_notice(&format!(
                 "requests with the credential `{name}` will be refused: {cause}"
             ));
