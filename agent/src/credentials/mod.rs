@@ -27,7 +27,7 @@ mod tests;
 mod token;
 
 pub use caller_secrets::CallerSecrets;
-pub use client::TokenClient;
+pub use client::{TokenClient, TokenRequest, TokenResponse};
 pub use error::{BadSecret, Unavailable};
 pub use inject::{PreparedCredential, Signer, Unsignable, credential_header, is_credential_header};
 pub use keyring::Keyring;

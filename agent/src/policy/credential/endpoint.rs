@@ -79,6 +79,16 @@ impl PartialEq for TokenEndpoint {
 }
 
 impl TokenEndpoint {
+    /// The endpoint at an `https://` URL that is written outside any policy, if it is valid.
+    pub fn at(url: &str, node: &NodeAddresses) -> Option<Self> {
+        let spec = EndpointSpec {
+            url: Some(url),
+            cleartext: false,
+            upstream: &None,
+        };
+        Self::read(spec, node, &FieldPath::root(), &mut Diagnostics::default())
+    }
+
     pub(super) fn read(
         spec: EndpointSpec,
         node: &NodeAddresses,
