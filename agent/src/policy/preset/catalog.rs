@@ -17,6 +17,8 @@ pub const FILES: &[(&str, &str)] = files![
     "apt@1",
     "cargo@1",
     "cargo@2",
+    "chatgpt@1",
+    "codeassist@1",
     "gemini@1",
     "github@1",
     "github@2",

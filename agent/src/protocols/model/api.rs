@@ -15,6 +15,7 @@ pub enum Api {
     Bedrock,
     Vertex,
     Azure,
+    Codeassist,
 }
 
 /// What a request asks of a model, which says how its body is read.
@@ -31,6 +32,8 @@ pub enum Operation {
     GenerateContent,
     CountContent,
     EmbedContent,
+    GenerateWrappedContent,
+    CountWrappedContent,
 }
 
 /// A route that takes content. Its method is POST.
@@ -119,13 +122,26 @@ const AZURE_ROUTES: &[ApiRoute] = &[
     route("/v1/responses/compact", Operation::Responses),
 ];
 
+/// Gemini Code Assist, which serves Gemini CLI under a Google login. It wraps Gemini's format.
+const CODE_ASSIST_ROUTES: &[ApiRoute] = &[
+    route("/v1internal:countTokens", Operation::CountWrappedContent),
+    route(
+        "/v1internal:generateContent",
+        Operation::GenerateWrappedContent,
+    ),
+    route(
+        "/v1internal:streamGenerateContent",
+        Operation::GenerateWrappedContent,
+    ),
+];
+
 impl Api {
     /// `None` for Vertex. Its path names a project, and another's project could log the prompts.
     pub fn default_base_path(self) -> Option<&'static str> {
         match self {
             Self::Anthropic | Self::Openai => Some("/v1"),
             Self::Gemini => Some("/v1beta"),
-            Self::Bedrock => Some(""),
+            Self::Bedrock | Self::Codeassist => Some(""),
             Self::Azure => Some("/openai"),
             Self::Vertex => None,
         }
@@ -139,6 +155,7 @@ impl Api {
             Self::Bedrock => BEDROCK_ROUTES,
             Self::Vertex => VERTEX_ROUTES,
             Self::Azure => AZURE_ROUTES,
+            Self::Codeassist => CODE_ASSIST_ROUTES,
         }
     }
 
@@ -152,6 +169,7 @@ impl Api {
             Self::Bedrock => &["/async-invoke", "/model"],
             Self::Vertex => &["/batchPredictionJobs", "/cachedContents", "/publishers"],
             Self::Azure => &["/batches", "/deployments", "/v1/batches", "/v1/realtime"],
+            Self::Codeassist => &["/v1internal:completeCode", "/v1internal:generateC*"],
         }
     }
 
@@ -160,7 +178,7 @@ impl Api {
         match self {
             Self::Anthropic | Self::Openai | Self::Gemini => &["/models", "/models/*"],
             Self::Azure => &["/models", "/v1/models"],
-            Self::Bedrock | Self::Vertex => &[],
+            Self::Bedrock | Self::Vertex | Self::Codeassist => &[],
         }
     }
 
@@ -169,7 +187,7 @@ impl Api {
     pub fn query_names(self) -> &'static [&'static str] {
         match self {
             Self::Anthropic => &["beta"],
-            Self::Gemini | Self::Vertex => &["alt=json", "alt=sse", "beta"],
+            Self::Gemini | Self::Vertex | Self::Codeassist => &["alt=json", "alt=sse", "beta"],
             Self::Azure | Self::Openai => &["api-version"],
             Self::Bedrock => &[],
         }
@@ -180,7 +198,7 @@ impl Api {
         match self {
             Self::Anthropic => "anthropic",
             Self::Openai => "openai",
-            Self::Gemini => "gemini",
+            Self::Gemini | Self::Codeassist => "gemini",
             Self::Bedrock => "bedrock",
             Self::Vertex => "vertex_ai",
             Self::Azure => "azure",
@@ -204,13 +222,18 @@ impl Operation {
             Self::Moderations => (&OPENAI, "moderations"),
             Self::GenerateContent | Self::CountContent => (&GEMINI, "request"),
             Self::EmbedContent => (&GEMINI, "embeddings"),
+            Self::GenerateWrappedContent | Self::CountWrappedContent => (&GEMINI, "wrapper"),
         }
     }
 
     pub fn is_free(self) -> bool {
         matches!(
             self,
-            Self::CountMessages | Self::CountResponses | Self::CountContent | Self::Moderations
+            Self::CountMessages
+                | Self::CountResponses
+                | Self::CountContent
+                | Self::CountWrappedContent
+                | Self::Moderations
         )
     }
 

@@ -14,7 +14,9 @@ pub fn refusal_format(api: Api) -> RefusalFormat {
         body: match api {
             Api::Anthropic => |refusal| error_body(refusal, anthropic(refusal)),
             Api::Openai | Api::Azure => |refusal| error_body(refusal, openai(refusal)),
-            Api::Gemini | Api::Vertex => |refusal| error_body(refusal, google(refusal)),
+            Api::Gemini | Api::Vertex | Api::Codeassist => {
+                |refusal| error_body(refusal, google(refusal))
+            }
             Api::Bedrock => |refusal| error_body(refusal, bedrock(refusal)),
         },
         message: websocket_event,

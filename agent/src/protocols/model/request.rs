@@ -81,12 +81,13 @@ fn list_models(
     operation: Operation,
     path_model: Option<&str>,
 ) -> Result<(), UnreadableBody> {
+    let has_prefix = matches!(api, Api::Gemini | Api::Codeassist);
     let in_body = std::mem::take(&mut contents.asks.models);
     for model in path_model
         .into_iter()
         .chain(in_body.iter().map(String::as_str))
     {
-        let short_name = model.strip_prefix("models/").filter(|_| api == Api::Gemini);
+        let short_name = model.strip_prefix("models/").filter(|_| has_prefix);
         contents.add_model(short_name.unwrap_or(model))?;
     }
     if contents.asks.models.is_empty() && !operation.is_free() {
@@ -124,7 +125,11 @@ fn metered_call(contents: &Contents, api: Api, operation: Operation, bytes: u64)
     };
     let mut price_options = contents.price_options.clone();
     // Gemini's image models answer with images unless the request asks for text alone.
-    if operation == Operation::GenerateContent && !price_options.contains("text") {
+    let is_gemini = matches!(
+        operation,
+        Operation::GenerateContent | Operation::GenerateWrappedContent
+    );
+    if is_gemini && !price_options.contains("text") {
         price_options.insert("image".into());
     }
     MeteredCall {

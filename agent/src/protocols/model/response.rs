@@ -23,7 +23,8 @@ pub struct ResponseMessage<'a> {
     /// An object in Anthropic's `message_start`, and text in an error.
     #[serde(borrow)]
     message: Option<&'a RawValue>,
-    response: Option<HasUsage>,
+    #[serde(borrow)]
+    response: Option<InnerResponse<'a>>,
     /// Text in Responses, and an object in Anthropic's events.
     #[serde(borrow)]
     delta: Option<&'a RawValue>,
@@ -35,7 +36,17 @@ pub struct ResponseMessage<'a> {
     usage_metadata: Option<GeminiUsage>,
 }
 
-/// A response within an event.
+/// A response within an event of OpenAI's, or in the wrapper of Gemini Code Assist.
+#[derive(Deserialize)]
+struct InnerResponse<'a> {
+    usage: Option<Usage>,
+    #[serde(borrow)]
+    candidates: Option<ShortList<Candidate<'a>>>,
+    #[serde(rename = "usageMetadata")]
+    usage_metadata: Option<GeminiUsage>,
+}
+
+/// The message within Anthropic's `message_start`.
 #[derive(Deserialize)]
 struct HasUsage {
     usage: Option<Usage>,
@@ -160,9 +171,14 @@ impl ResponseMessage<'_> {
         self.kind.as_deref().unwrap_or_default()
     }
 
+    fn candidates(&self) -> impl Iterator<Item = &Candidate<'_>> {
+        let inner = self.response.iter().flat_map(|inner| &inner.candidates);
+        self.candidates.iter().chain(inner).flatten()
+    }
+
     fn finishes_answer(&self) -> bool {
         let mut choices = self.choices.iter().flatten();
-        let mut candidates = self.candidates.iter().flatten();
+        let mut candidates = self.candidates();
         self.kind() == "message_delta"
             || self.ends_response()
             || choices.any(|choice| choice.finish_reason.is_some())
@@ -177,7 +193,10 @@ impl ResponseMessage<'_> {
             return usage.tokens();
         }
         if let Some(response) = &self.response {
-            return response.usage.as_ref()?.tokens();
+            return match &response.usage_metadata {
+                Some(usage) => usage.tokens(),
+                None => response.usage.as_ref()?.tokens(),
+            };
         }
         let message: HasUsage = serde_json::from_str(self.message?.get()).ok()?;
         message.usage?.tokens()
@@ -190,8 +209,7 @@ impl ResponseMessage<'_> {
         });
         let choices = self.choices.iter().flatten();
         let choices = choices.filter_map(|choice| choice.delta.as_ref());
-        let candidates = self.candidates.iter().flatten();
-        let candidates = candidates.filter_map(|candidate| candidate.content);
+        let candidates = self.candidates().filter_map(|candidate| candidate.content);
         own + choices.map(Delta::text_bytes).sum::<usize>()
             + candidates.map(inner_len).sum::<usize>()
     }

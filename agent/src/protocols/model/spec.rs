@@ -58,7 +58,7 @@ impl ModelSpec {
             diagnostics.add(
                 &field.key("api"),
                 "the host's API is not named",
-                "write one of anthropic, openai, gemini, bedrock, vertex or azure",
+                "write one of anthropic, openai, gemini, bedrock, vertex, azure or codeassist",
             );
         } else if let Some(path) = self.base_path() {
             diagnostics.check(&field.key("basePath"), check_base_path(path));

@@ -1,6 +1,6 @@
 # Google's Gemini API, also as Vertex takes it. `shapes.rs` explains this file. Google accepts each
 # field in snake case too, so a name is put into camel case before it is looked up here.
-request:
+request: &request
   text: [continuationToken, store]
   data: [labels, safetySettings]
   fields:
@@ -16,6 +16,15 @@ request:
     systemInstruction: content
     toolConfig: toolConfig
     tools: tool
+
+# Gemini Code Assist takes a request inside this.
+wrapper:
+  text: [enabledCreditTypes, project, userPromptId]
+  fields: {model: $model, request: wrappedRequest}
+
+wrappedRequest:
+  <<: *request
+  text: [sessionId]
 
 embeddings:
   text: [autoTruncate, outputDimensionality, taskType, title]

@@ -53,6 +53,18 @@ fn the_formats_load_and_use_only_the_listed_provider_tools() {
 
 #[test]
 #[rustfmt::skip]
+fn a_request_in_code_assists_wrapper_is_judged_like_any_other() {
+    judges(Operation::GenerateWrappedContent, "{models: [m-*]}", &[
+        (r#""project": "p", "user_prompt_id": "1", "request": {"session_id": "s", "contents": []}"#, "ok"),
+        (r#""request": {"tools": [{"urlContext": {}}]}"#, "web_fetch"),
+        (r#""request": {"contents": [{"parts": [{"fileData": {"fileUri": "u"}}]}]}"#, URL_SOURCES),
+        (r#""request": {"model": "models/other"}"#, "other"),
+        (r#""tools": [{"urlContext": {}}]"#, "tools"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
 fn a_body_has_one_reading_or_is_refused() {
     let deep = format!(r#""messages": {}{}"#, "[".repeat(30), "]".repeat(30));
     let deep_data = format!(r#""metadata": {}{}"#, "[".repeat(5000), "]".repeat(5000));

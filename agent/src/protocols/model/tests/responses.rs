@@ -53,6 +53,7 @@ fn each_providers_count_is_read_with_its_cached_tokens() {
         events(&[COMPLETED]),
         events(&[chat_end, chat, "[DONE]"]),
         events(&[gemini]),
+        events(&[&format!(r#"{{"response": {gemini}, "traceId": "t"}}"#)]),
         format!("[{{}},\n{gemini}]"),
         format!("\n {chat}"),
     ] {

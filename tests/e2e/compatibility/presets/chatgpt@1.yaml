@@ -1,0 +1,12 @@
+# With and without its choices.
+version: 1
+services:
+  plain:
+    preset:
+      name: chatgpt@1
+  chosen:
+    host: gateway.example.com
+    preset:
+      name: chatgpt@1
+      models: [small-*]
+      providerTools: {web_search: {domains: [example.com]}}
