@@ -158,7 +158,7 @@ fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
     let mut found_secrets = launch.secrets.clone();
     let mut profile = None;
     if let Some(chosen) = &launch.profile {
-        let prepared = chosen.prepare(user, &launch.command.words, &mut mounts)?;
+        let prepared = chosen.prepare(user, &launch.command.words, &mut mounts, config)?;
         found_secrets.extend(prepared.secrets.clone());
         profile = Some(prepared);
     }
@@ -324,7 +324,11 @@ impl Prepared<'_> {
             let (_renew_logins, stopped) = mpsc::channel();
             if let Some(profile) = &self.profile {
                 let config = &self.config;
-                let renew_logins = move || profile.keep_logins_fresh(config, &stopped, renew);
+                let renew_logins = move || {
+                    for problem in profile.keep_logins_fresh(config, &stopped, renew) {
+                        print_notice(&problem);
+                    }
+                };
                 thread::Builder::new().spawn_scoped(scope, renew_logins)?;
             }
             session::run(&mut locked.sandbox, start, &self.events)

@@ -1,0 +1,102 @@
+//! Calling a login's token endpoint from the process that started the run.
+//!
+//! The call is dialled and recorded as a credential's is. The run's log may be the daemon's, so the
+//! record goes in a log of its own, in the user's state folder.
+
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use http::Method;
+use serde_json::json;
+use tokio::{runtime, time::sleep};
+
+use super::grant::Grant;
+use crate::{
+    audit::{AuditLog, LogName, LogSettings, Observer, Record, SigningKey},
+    credentials::{TokenClient, TokenRequest, TokenResponse},
+    document::Diagnostics,
+    files,
+    policy::{BoundPolicy, CompileContext, Policy, TokenEndpoint, spec::PolicySpec},
+    rules::parameters::Parameters,
+    text::Name,
+    upstream::{Dialler, DiallerSettings},
+};
+
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(2);
+/// Far more than one call's records take.
+const MAX_LOG_BYTES: u64 = 1 << 20;
+
+/// What one call takes, besides its body.
+pub struct EndpointCall<'a> {
+    pub url: &'a str,
+    pub credential: &'a Name,
+    pub network: DiallerSettings,
+    pub log_folder: &'a Path,
+}
+
+/// Nothing watches these logs as they are written.
+struct NoObserver;
+
+impl Observer for NoObserver {
+    fn event(&self, _record: &Record) {}
+}
+
+impl EndpointCall<'_> {
+    /// Sends `grant`, and calls `heartbeat` every few seconds until the answer is there.
+    pub fn send(self, grant: Grant, heartbeat: impl Fn()) -> Result<TokenResponse> {
+        let call = TokenEndpoint::at(self.url, &self.network.addresses)
+            .and_then(|endpoint| endpoint.call(self.credential, Method::POST, "").ok())
+            .context("its `url` is not like `https://login.example.com/token`")?;
+        let request = TokenRequest::new(call, "mint").with_body(grant.content_type, grant.body);
+
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        let client = TokenClient {
+            audit: Arc::new(self.create_log()?),
+            dialler: Arc::new(Dialler::new(self.network, runtime.handle().clone())?),
+            policy: Arc::new(empty_policy()?),
+        };
+        let response = runtime.block_on(async {
+            let mut sending = Box::pin(client.send(request));
+            loop {
+                tokio::select! {
+                    response = &mut sending => return response,
+                    () = sleep(HEARTBEAT_INTERVAL) => heartbeat(),
+                }
+            }
+        });
+        // A log without its seal shows as such. Failing here would lose the new tokens.
+        client.audit.seal();
+        Ok(response?)
+    }
+
+    fn create_log(&self) -> Result<AuditLog> {
+        let folder = self.log_folder;
+        let key = SigningKey::open(&folder.join("audit.key"), &folder.join("audit.pub"))?;
+        let settings = LogSettings {
+            key: Arc::new(key),
+            observer: Arc::new(NoObserver),
+            max_bytes: MAX_LOG_BYTES,
+            extra_members: String::new(),
+        };
+        let id = Name::for_run(SystemTime::now(), files::random_bytes()?);
+        let name = LogName::new(&Name::default_workspace(), &id);
+        let about = json!({"login": self.credential});
+        AuditLog::create(&folder.join(format!("{id}.jsonl")), name, settings, about)
+    }
+}
+
+/// The client asks a policy only which parameters to keep out of the log, and this call has none.
+fn empty_policy() -> Result<BoundPolicy> {
+    let spec = PolicySpec {
+        version: Some(1),
+        ..PolicySpec::default()
+    };
+    let policy = Policy::compile(spec, &CompileContext::default(), Diagnostics::default())?;
+    Ok(BoundPolicy::new(policy, Parameters::new())?)
+}
