@@ -2,6 +2,7 @@
 //! credential which the client never holds. They need root, and the programs that `cargo xtask
 //! test` installs.
 
+mod agents;
 mod chromium;
 mod cloud;
 mod git;

@@ -1,5 +1,6 @@
 //! `cargo xtask`: everything that building and testing Postern takes, from a fresh machine.
 
+mod agents;
 mod cargo;
 mod clients;
 mod cluster;
@@ -36,6 +37,7 @@ fn main() -> Result<()> {
             tools::install_for_tests(&sh)?;
             clients::install(&sh)?;
             conformance::install(&sh)?;
+            agents::install(&sh)?;
             cargo::run_as_root(&sh, &["test", "--no-fail-fast"], filter)
         }
         ["bench", parts @ ..] => {

@@ -52,4 +52,4 @@ createServer(tls, async (incoming, response) => {
     return failure(500, error.message);
   });
   response.writeHead(status, { ...headers, "content-length": Buffer.byteLength(body) }).end(body);
-}).listen(443, "0.0.0.0", () => console.log("ready"));
+}).listen(443, process.env.MOCK_ADDRESS ?? "0.0.0.0", () => console.log("ready"));

@@ -1,6 +1,7 @@
 """The HTTPS server of the mocks that are written in Python."""
 
 import json
+import os
 import ssl
 import sys
 import threading
@@ -55,7 +56,7 @@ def serve_forever(handler):
     cert, key, authorization = sys.argv[1:]
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(cert, key)
-    server = ThreadingHTTPServer(("0.0.0.0", 443), handler)
+    server = ThreadingHTTPServer((os.environ.get("MOCK_ADDRESS", "0.0.0.0"), 443), handler)
     server.socket = context.wrap_socket(
         server.socket, server_side=True, do_handshake_on_connect=False
     )

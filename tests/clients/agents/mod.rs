@@ -1,0 +1,10 @@
+//! Five real coding agents, each started with one command by an ordinary user, against mocks.
+
+mod installs;
+mod isolation;
+mod keys;
+mod logins;
+mod own_profile;
+mod terminal;
+mod whole_job;
+mod workstation;
