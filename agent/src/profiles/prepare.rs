@@ -23,7 +23,7 @@ use super::{
 use crate::{
     config::Config,
     credentials::CallerSecrets,
-    sandbox::{MountPlan, Substitute, User},
+    sandbox::{MountPlan, User},
 };
 
 type Variables = BTreeMap<OsString, OsString>;
@@ -68,7 +68,6 @@ impl Preparation<'_> {
             "the user `{}` has no home, in which to keep the agent's settings: choose another --user",
             self.user.name
         );
-        self.check_shares(mounts)?;
         let accounts = accounts::find(self.spec, home)?;
 
         let (first_word, arguments) = words.split_first().context("the command is missing")?;
@@ -76,6 +75,7 @@ impl Preparation<'_> {
         let search_path = SearchPath::of_user(home, first_word, &writable);
         let program = find_command(first_word, &search_path)?;
         self.share_software(&program, &search_path, mounts);
+        self.check_shares(mounts)?;
 
         let path_variable = search_path.to_variable()?;
         self.mount_kept_home(&accounts, &path_variable, mounts)?;
@@ -114,7 +114,8 @@ impl Preparation<'_> {
                 continue;
             };
             let shares = mounts.shares.iter().map(|share| &share.path);
-            let mut shared = shares.chain(&mounts.working_dir);
+            let sources = mounts.substitutes.iter().map(|it| &it.source);
+            let mut shared = shares.chain(sources).chain(&mounts.working_dir);
             if let Some(path) = shared.find(|path| file.starts_with(path)) {
                 bail!(
                     "{} cannot be shared with the command, which could read your login in {}. The \
@@ -128,11 +129,10 @@ impl Preparation<'_> {
     }
 
     fn share_software(&self, program: &Path, search_path: &SearchPath, mounts: &mut MountPlan) {
-        let home = &self.user.home;
         let writable = writable_paths(mounts);
-        let mut software = Software::new(home, &writable);
+        let mut software = Software::new(&self.user.home, &writable);
         for path in &self.spec.read {
-            software.add_path(&home.join(path));
+            software.add_from_home(path);
         }
         for folder in &search_path.folders {
             software.add_commands_in(folder);
@@ -141,14 +141,7 @@ impl Preparation<'_> {
         if let Some(agent) = search_path.find(OsStr::new(&self.spec.program)) {
             software.add_script(&agent);
         }
-        // Unlike a share, a substitute leaves the sockets in it out of reach.
-        for path in software.into_paths() {
-            mounts.substitutes.push(Substitute {
-                source: path.clone(),
-                target: path,
-                writable: false,
-            });
-        }
+        mounts.substitutes.extend(software.into_substitutes());
     }
 
     fn mount_kept_home(

@@ -4,13 +4,14 @@
 //! looks like software is chosen, and a link can add nothing else.
 
 use std::{
-    collections::BTreeSet,
+    collections::BTreeMap,
     ffi::OsStr,
     fs,
     path::{Path, PathBuf},
 };
 
 use super::search_path::{entries, is_program};
+use crate::{files, sandbox::Substitute};
 
 /// A sandbox covers these, as it covers the home. Anything else is in its view already.
 const COVERED_FOLDERS: &[&str] = &["/home", "/root", "/run", "/tmp", "/var/tmp"];
@@ -45,7 +46,8 @@ pub struct Software<'a> {
     home: &'a Path,
     /// What the run can write. Nothing there is looked at, as an earlier run could have planted it.
     writable: &'a [PathBuf],
-    paths: BTreeSet<PathBuf>,
+    /// Each chosen path as the run sees it, with the path that it stands for.
+    sources: BTreeMap<PathBuf, PathBuf>,
 }
 
 impl<'a> Software<'a> {
@@ -53,32 +55,50 @@ impl<'a> Software<'a> {
         let mut software = Self {
             home,
             writable,
-            paths: BTreeSet::new(),
+            sources: BTreeMap::new(),
         };
         for toolchain in TOOLCHAINS {
-            software.add_path(&home.join(toolchain));
+            software.add_from_home(Path::new(toolchain));
         }
         software
     }
 
-    /// The chosen paths, of which none is inside another.
-    pub fn into_paths(self) -> Vec<PathBuf> {
-        let mut outermost: Vec<PathBuf> = Vec::new();
-        for path in self.paths {
-            if !outermost.last().is_some_and(|last| path.starts_with(last)) {
-                outermost.push(path);
+    /// Read-only mounts, of which none is inside another. Unlike a share, a substitute leaves the
+    /// sockets in it out of reach.
+    pub fn into_substitutes(self) -> Vec<Substitute> {
+        let mut outermost: Vec<Substitute> = Vec::new();
+        for (target, source) in self.sources {
+            let is_inside = |outer: &Substitute| target.starts_with(&outer.target);
+            if !outermost.last().is_some_and(is_inside) {
+                outermost.push(Substitute {
+                    source,
+                    target,
+                    writable: false,
+                });
             }
         }
         outermost
     }
 
+    /// Adds a path that is known by name. The user may have moved it, and left a link.
+    pub fn add_from_home(&mut self, path: &Path) {
+        let target = self.home.join(path);
+        if self.is_candidate(&target)
+            && let Ok(source) = target.canonicalize()
+            && !self.home.starts_with(&source)
+        {
+            self.sources.insert(target, source);
+        }
+    }
+
     /// Adds `path`, unless it is missing or a link leads there. Returns whether it is new.
-    pub fn add_path(&mut self, path: &Path) -> bool {
+    fn add_path(&mut self, path: &Path) -> bool {
         let is_plain = || path.canonicalize().is_ok_and(|real| real == path);
-        if self.paths.contains(path) || !self.is_candidate(path) || !is_plain() {
+        if self.sources.contains_key(path) || !self.is_candidate(path) || !is_plain() {
             return false;
         }
-        self.paths.insert(path.to_owned())
+        self.sources.insert(path.to_owned(), path.to_owned());
+        true
     }
 
     /// Adds the commands in a folder of the search path.
@@ -144,7 +164,8 @@ impl<'a> Software<'a> {
         if !self.add_path(bin) || prefix == self.home {
             return;
         }
-        if prefix == self.home.join(".local") {
+        let local = self.home.join(".local").canonicalize();
+        if local.is_ok_and(|local| local == prefix) {
             // Its `share` has every program's data, and the desktop's keyring.
             self.add_path(&prefix.join("lib"));
             return;
@@ -177,7 +198,7 @@ fn is_bin(folder: &Path) -> bool {
 
 /// The interpreter that a script names by its whole path.
 fn interpreter_of(script: &Path) -> Option<PathBuf> {
-    let start = crate::files::read_bounded(script, MAX_SHEBANG_BYTES).ok()?;
+    let start = files::read_bounded(script, MAX_SHEBANG_BYTES).ok()?;
     let text = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
     let interpreter = Path::new(text.split_whitespace().next()?);
     interpreter.is_absolute().then(|| interpreter.to_owned())

@@ -59,6 +59,23 @@ fn tools_on_the_path_work_and_the_credentials_beside_them_stay_hidden() {
 }
 
 #[test]
+fn folders_that_the_user_has_moved_and_linked_to_are_treated_the_same() {
+    let machine = Workstation::start();
+    machine.sh(&format!(
+        "{MAKE_TOOL}
+        tool .cargo/bin/a .rustup/toolchains/a
+        tool .local/bin/b .local/lib/b
+        echo CANARY > .local/share/keyring
+        mkdir disk
+        for folder in .cargo .rustup .local; do mv $folder disk; ln -s disk/$folder .; done"
+    ));
+    let script = "a; command -v b; cat ~/disk/.local/share/keyring 2>&- || echo hidden";
+    let line = format!("PATH=~/.cargo/bin:$PATH postern run --profile claude sh -ec '{script}'");
+    let output = finish(machine.shell(&line).env(CLAUDE.key_variable, KEY)).ok();
+    assert_eq!(output, format!("a works\n{HOME}/disk/.local/bin/b\nhidden"));
+}
+
+#[test]
 fn a_link_that_a_run_leaves_on_the_path_shares_nothing_with_the_next() {
     let machine = Workstation::start();
     machine.sh(&format!(
@@ -77,11 +94,8 @@ fn a_link_that_a_run_leaves_on_the_path_shares_nothing_with_the_next() {
 #[test]
 fn under_sudo_the_agent_is_found_with_no_path_and_its_files_are_the_users() {
     let machine = Workstation::start();
-    let mut command = machine.world.postern(&["run", "codex", "exec", "Hello"]);
-    command
-        .current_dir(format!("{HOME}/site"))
-        .env("SUDO_UID", "4242")
-        .env("OPENAI_API_KEY", KEY);
+    let mut command = machine.under_sudo(&["run", "codex", "exec", "Hello"]);
+    command.env("OPENAI_API_KEY", KEY);
     machine.assert_went_smoothly(&finish(&mut command));
     assert_eq!(machine.sh("find ~/.local/state ! -user dev"), "");
 }

@@ -120,6 +120,8 @@ fn claude_code_works_with_a_subscription() {
     let machine = works_with_a_login(CLAUDE, CLAUDE_FILE, claude_login(EXPIRED), pointer);
     assert!(machine.read(CLAUDE_FILE).contains("REAL-other"));
     assert_eq!(machine.sh("find ~/.claude* -name '*.lock'"), "");
+    let is_for_settings = |request: &Value| request["path"] == "/api/claude_code/settings";
+    assert!(machine.received().iter().any(is_for_settings));
     is_still_logged_in(&machine, CLAUDE);
 
     let verify = "cd ~/.local/state/postern/logins; ! grep -r REAL- .; file=$(ls *.jsonl)
@@ -258,6 +260,24 @@ fn while_the_users_own_agent_refreshes_postern_waits_and_then_takes_its_token() 
         assert_eq!(refreshes(&machine), 0, "{profile}");
         own_agent.finish().exits(0);
     }
+}
+
+#[test]
+fn a_lock_whose_holder_has_died_is_taken_over() {
+    let machine = Workstation::start();
+    machine.write(CLAUDE_FILE, claude_login(EXPIRED).to_string());
+    machine.sh("mkdir ~/.claude.lock; touch -d '2 minutes ago' ~/.claude.lock");
+    machine.sh("postern run --profile claude true");
+    assert!(machine.read(CLAUDE_FILE).contains("REAL-refresh-1"));
+}
+
+#[test]
+fn under_sudo_a_refreshed_login_still_belongs_to_the_user() {
+    let machine = Workstation::start();
+    machine.write(CODEX_FILE, codex_login(EXPIRED).to_string());
+    finish(&mut machine.under_sudo(&["run", "--profile", "codex", "true"])).ok();
+    assert!(machine.read(CODEX_FILE).contains("REAL-refresh-1"));
+    assert_eq!(machine.sh("find ~/.codex ~/.local/state ! -user dev"), "");
 }
 
 #[test]

@@ -151,6 +151,15 @@ impl Workstation {
         command
     }
 
+    /// Postern as sudo would start it for the user: as root, with the system's `PATH`.
+    pub fn under_sudo(&self, arguments: &[&str]) -> Command {
+        let mut command = self.world.postern(arguments);
+        command
+            .current_dir(format!("{HOME}/site"))
+            .env("SUDO_UID", UID.to_string());
+        command
+    }
+
     /// The output of a script of the user's that must succeed.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {

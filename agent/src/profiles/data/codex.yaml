@@ -93,3 +93,5 @@ policy:
   quiet:
     - ab.chatgpt.com
     - chatgpt.com/backend-api/codex/analytics-events/**
+    - chatgpt.com/backend-api/wham/rate-limit-reset-credits
+    - chatgpt.com/backend-api/wham/security-setup
