@@ -32,7 +32,7 @@ type Variables = BTreeMap<OsString, OsString>;
 pub struct PreparedProfile {
     /// The program and its arguments.
     pub words: Vec<OsString>,
-    /// These win over Postern's own placeholders and the inherited variables, and `--env` over them.
+    /// These win over Postern's placeholders and the inherited variables, and `--env` over them.
     pub variables: Variables,
     /// The first values of the `caller` secrets that come from logins.
     pub secrets: CallerSecrets,
@@ -40,8 +40,8 @@ pub struct PreparedProfile {
 }
 
 impl PreparedProfile {
-    /// Runs on a thread of its own until the sender of `stopped` is dropped. `renew` gives the run's
-    /// proxy new values for its `caller` secrets. Returns the problems to tell the user.
+    /// Runs on a thread of its own until the sender of `stopped` is dropped. `renew` gives the
+    /// run's proxy new values for its `caller` secrets. Returns the problems to tell the user.
     pub fn keep_logins_fresh(
         &self,
         config: &Config,
@@ -65,7 +65,8 @@ impl Preparation<'_> {
         let home = &self.user.home;
         ensure!(
             home.is_dir(),
-            "the user `{}` has no home, in which to keep the agent's settings: choose another --user",
+            "the user `{}` has no home, in which to keep the agent's settings: choose another \
+             --user",
             self.user.name
         );
         let accounts = accounts::find(self.spec, home)?;
@@ -233,7 +234,8 @@ fn writable_paths(mounts: &MountPlan) -> Vec<PathBuf> {
 fn find_command(word: &OsStr, search_path: &SearchPath) -> Result<PathBuf> {
     let not_found = || {
         format!(
-            "cannot find `{}` on your PATH, or where installers put it: install it, or give its path",
+            "cannot find `{}` on your PATH, or where installers put it: install it, or give its \
+             path",
             word.display()
         )
     };

@@ -1,15 +1,13 @@
 //! Subscriptions: the real tokens stay outside the run, and the user stays logged in.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use postern_testkit::{KEY, Running, eventually, finish};
 use serde_json::{Value, json};
 
-use super::workstation::{Agent, CLAUDE, CODEX, GEMINI, OPENCODE, TASK, Workstation};
+use super::{
+    login_files::{CLAUDE_FILE, CODEX_FILE, claude_login, codex_login, jwt, seconds_from_now},
+    workstation::{Agent, CLAUDE, CODEX, GEMINI, OPENCODE, TASK, Workstation},
+};
 
-const CLAUDE_FILE: &str = ".claude/.credentials.json";
-const CODEX_FILE: &str = ".codex/auth.json";
 const EXPIRED: i64 = -60;
 /// Postern renews a token five minutes before its end.
 const MARGIN: i64 = 300;
@@ -24,50 +22,6 @@ const CALLER: &str = r#"while read -r _; do
     curl -s -o /dev/null -w '%{http_code}\n' https://api.anthropic.com/v1/messages \
         -d '{"model": "m", "messages": []}'
 done"#;
-
-fn seconds_from_now(seconds: i64) -> i64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap()
-        .as_secs() as i64
-        + seconds
-}
-
-fn jwt(lifetime: i64, signature: &str) -> String {
-    let account = json!({"chatgpt_plan_type": "business", "chatgpt_account_id": "account-1", "chatgpt_user_id": "dana"});
-    let claims = json!({"exp": seconds_from_now(lifetime), "https://api.openai.com/auth": account});
-    format!(
-        "e30.{}.{signature}",
-        BASE64_URL_SAFE_NO_PAD.encode(claims.to_string())
-    )
-}
-
-fn claude_login(lifetime: i64) -> Value {
-    json!({
-        "claudeAiOauth": {
-            "accessToken": jwt(lifetime, "REAL-access-0"),
-            "refreshToken": "REAL-refresh-0",
-            "expiresAt": seconds_from_now(lifetime) * 1000,
-            "scopes": ["user:inference", "user:profile"],
-            "subscriptionType": "team",
-        },
-        "mcpOAuth": {"tracker": {"accessToken": "REAL-other"}},
-    })
-}
-
-fn codex_login(lifetime: i64) -> Value {
-    json!({
-        "auth_mode": "chatgpt",
-        "OPENAI_API_KEY": null,
-        "tokens": {
-            "id_token": jwt(lifetime, "REAL-id"),
-            "access_token": jwt(lifetime, "REAL-access-0"),
-            "refresh_token": "REAL-refresh-0",
-            "account_id": "account-1",
-        },
-        "last_refresh": "2020-01-01T00:00:00Z",
-    })
-}
 
 fn refreshes(machine: &Workstation) -> usize {
     let is_refresh = |request: &&Value| request["path"].as_str().unwrap().ends_with("/token");
@@ -306,16 +260,20 @@ fn a_subscription_reaches_only_judged_model_calls() {
     machine.write(CODEX_FILE, codex_login(3600).to_string());
     machine.write(".gemini/oauth_creds.json", r#"{"access_token": "REAL-access-0"}"#);
     let google = "cloudcode-pa.googleapis.com/v1internal";
+    let remote_mcp = r#"{"mcp_servers": [{"type": "url", "url": "https://a.test"}]}"#;
+    let web_search = r#"{"tools": [{"type": "web_search"}]}"#;
+    let url_context = r#"{"request": {"tools": [{"urlContext": {}}]}}"#;
     for (profile, url, body) in [
         ("claude", "api.anthropic.com/api/oauth/claude_cli/create_api_key", "{}"),
-        ("claude", "api.anthropic.com/v1/messages", r#"{"mcp_servers": [{"type": "url", "url": "https://a.test"}]}"#),
-        ("codex", "chatgpt.com/backend-api/codex/responses", r#"{"tools": [{"type": "web_search"}]}"#),
+        ("claude", "api.anthropic.com/v1/messages", remote_mcp),
+        ("codex", "chatgpt.com/backend-api/codex/responses", web_search),
         ("codex", "chatgpt.com/backend-api/wham/tasks", "{}"),
         ("codex", "chatgpt.com/backend-api/ps/mcp", "{}"),
-        ("gemini", &format!("{google}:generateContent"), r#"{"request": {"tools": [{"urlContext": {}}]}}"#),
+        ("gemini", &format!("{google}:generateContent"), url_context),
         ("gemini", &format!("{google}:onboardUser"), "{}"),
     ] {
-        let answer = machine.sh(&format!("postern run --profile {profile} curl -s https://{url} -d '{body}'"));
+        let curl = format!("curl -s https://{url} -d '{body}'");
+        let answer = machine.sh(&format!("postern run --profile {profile} {curl}"));
         assert!(answer.contains("Postern ("), "{url}: {answer}");
     }
     assert_eq!(machine.received(), [Value::Null; 0]);

@@ -3,6 +3,7 @@
 mod installs;
 mod isolation;
 mod keys;
+mod login_files;
 mod logins;
 mod own_profile;
 mod terminal;

@@ -72,8 +72,9 @@ def anthropic_events(request):
         ending = {"stop_reason": "tool_use"}
     usage = {"input_tokens": 100, "output_tokens": 10}
     message = {"id": new_id("msg"), "type": "message", "role": "assistant", "content": []}
+    message.update(model=request["model"], usage=usage)
     return [
-        {"type": "message_start", "message": {**message, "model": request["model"], "usage": usage}},
+        {"type": "message_start", "message": message},
         {"type": "content_block_start", "index": 0, "content_block": block},
         {"type": "content_block_delta", "index": 0, "delta": delta},
         {"type": "content_block_stop", "index": 0},

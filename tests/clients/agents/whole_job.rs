@@ -48,6 +48,10 @@ fn does_the_whole_job(agent: Agent) {
     assert!(finished.stdout.contains("acme/site/pull/4"), "{finished}");
     let pushed = format!("git -C {origin} log -1 --format='%an: %s' agent/greeting");
     assert_eq!(machine.world.sh(&pushed), "Dana Dev: Show a greeting");
+    finished
+        .complains("postern: pushed agent/greeting to github.com/acme/site\n")
+        .complains("postern: opened the pull request https://github.com/acme/site/pull/4\n")
+        .complains("model call(s): ");
 }
 
 #[test]

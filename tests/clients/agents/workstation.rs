@@ -112,7 +112,8 @@ impl Workstation {
         });
         world.configure(&format!(
             "dns: {{servers: [127.0.0.1]}}\nextraCaFile: origin-ca.pem\n\
-             operators: {{root: {{uid: 0, role: admin}}, dev: {{uid: {UID}, role: member, cgroups: []}}}}"
+             operators: {{root: {{uid: 0, role: admin}}, \
+                          dev: {{uid: {UID}, role: member, cgroups: []}}}}"
         ));
         let mut mocks = vec![serve(&world, &PROVIDERS, &bearer())];
         for (origin, authorization) in origins {

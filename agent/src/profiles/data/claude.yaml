@@ -1,8 +1,8 @@
 # Claude Code. docs/agents.md explains the keys.
 version: 1
 program: claude
-# Its own sandbox needs a user namespace, which a run cannot make. Before it fetches a page, it would
-# ask Anthropic about the domain.
+# Its own sandbox needs a user namespace, which a run cannot make. Before it fetches a page, it
+# would ask Anthropic about the domain.
 arguments: [--settings, '{"sandbox": {"enabled": false}, "skipWebFetchPreflight": true}']
 read: [.claude/local]
 # Not at `.claude`, below which the program may be installed.

@@ -44,8 +44,8 @@ impl Logins {
         Ok(secrets)
     }
 
-    /// Calls `deliver` whenever the tokens differ from `delivered`, until the sender of `stopped` is
-    /// dropped. Returns what went wrong, and was not put right.
+    /// Calls `deliver` whenever the tokens differ from `delivered`, until the sender of `stopped`
+    /// is dropped. Returns what went wrong, and was not put right.
     pub fn keep_fresh(
         &self,
         config: &Config,

@@ -13,7 +13,8 @@ parts:
         requests:
           "POST /v1internal:fetchAdminControls": {body: {any: [project]}}
           "POST /v1internal:listExperiments": {body: {any: [metadata, project]}}
-          "POST /v1internal:loadCodeAssist": {body: {any: [cloudaicompanionProject, metadata, mode]}}
+          "POST /v1internal:loadCodeAssist":
+            body: {any: [cloudaicompanionProject, metadata, mode]}
           "POST /v1internal:retrieveUserQuota": {body: {any: [project, userAgent]}}
       allow:
         - GET /v1internal:getCodeAssistGlobalUserSetting
