@@ -44,6 +44,7 @@ mod tools;
 mod tunnels;
 mod ways_out;
 mod without_sudo;
+mod workdir;
 
 fn world() -> postern_testkit::World {
     postern_testkit::World::new(env!("CARGO_BIN_EXE_postern"))

@@ -8,6 +8,10 @@ use postern::{
     document,
     policy::{BoundPolicy, CompileContext, Policy, effects, written_out},
     text::Name,
+    workdir::git::format::{
+        config::Config as GitConfig,
+        index::{self, Index},
+    },
 };
 
 pub fn policy(input: &[u8]) {
@@ -60,5 +64,36 @@ pub fn audit(input: &[u8]) {
         .filter_map(|it| serde_json::from_slice::<Entry>(it).ok())
     {
         assert!(!entry.to_string().contains(char::is_control));
+    }
+}
+
+/// However Postern writes the settings back, they read the same, so none can smuggle in another.
+pub fn git_config(input: &[u8]) {
+    let Some(config) = GitConfig::parse(input) else {
+        return;
+    };
+    let mut rebuilt = GitConfig::default();
+    let mut edited = config.clone();
+    for (key, values) in config.values() {
+        values.iter().for_each(|value| rebuilt.push(&key, value));
+        edited.set(&key, &values);
+    }
+    // A replacement character is longer than the byte that it stands for.
+    if config.settings().any(|(key, _)| key.contains('\u{fffd}')) {
+        return;
+    }
+    for written in [&config, &rebuilt, &edited] {
+        let read = GitConfig::parse(&written.to_bytes()).unwrap();
+        assert_eq!(read.values(), config.values());
+    }
+}
+
+pub fn git_index(input: &[u8]) {
+    for id_length in [20, 32] {
+        if let Some(parsed) = Index::parse(input, id_length) {
+            let written = index::to_bytes(&parsed.entries, id_length);
+            let read = Index::parse(&written, id_length).unwrap();
+            assert!(read.entries == parsed.entries && !read.is_partial);
+        }
     }
 }

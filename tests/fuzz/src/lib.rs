@@ -11,9 +11,11 @@ mod responses;
 
 pub type Check = fn(&[u8]);
 
-pub const CHECKS: [(&str, Check); 25] = [
+pub const CHECKS: [(&str, Check); 27] = [
     ("audit", files::audit),
     ("config", files::config),
+    ("git-config", files::git_config),
+    ("git-index", files::git_index),
     ("policy", files::policy),
     ("encoded", inspection::encoded),
     ("messages", inspection::messages),

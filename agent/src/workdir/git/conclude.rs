@@ -1,0 +1,131 @@
+//! Bringing a run's work home once its processes are dead, in the only order that is safe.
+
+use std::{
+    io::{self, ErrorKind},
+    path::Path,
+    thread,
+    time::Duration,
+};
+
+use super::{
+    disarm::{Disarmer, disarmed_name},
+    merge::Phase,
+    report::Report,
+    state::{PrivateFolder, Purpose},
+    store::Store,
+};
+use crate::workdir::{folder::Folder, tree, writable::Writable};
+
+/// The user's git may hold a lock for a moment.
+const MERGE_ATTEMPTS: usize = 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Removes each store whose work is all home. Any other is left for the next run to try again.
+pub fn conclude(
+    stores: Vec<Store>,
+    disarmer: &mut Disarmer,
+    writable: &Writable,
+    report: &mut Report,
+) {
+    // 1. Move the new submodules into place, each after it is disarmed.
+    let mut results = Vec::new();
+    for store in &stores {
+        let mut result = Ok(());
+        for (number, folder) in store.state.folders.iter().enumerate() {
+            let source = store.folder_path(number);
+            result = result.and(bring_home(&source, folder, disarmer, writable, report));
+        }
+        results.push(result);
+    }
+
+    // 2. Disarm every new repository. A killed run may have written where this one cannot look.
+    let is_all_in_reach = disarmer.scope.roots.iter().all(|it| writable.surrounds(it));
+    let has_run_ended = true;
+    let is_disarmed = disarmer.sweep(has_run_ended, report) && is_all_in_reach;
+
+    // 3. Merge, now with the gitlinks that lead git into those repositories.
+    for (mut store, result) in stores.into_iter().zip(results) {
+        let merged = merge_patiently(&mut store, Phase::Ended { is_disarmed }, writable, report);
+        let shown = writable.show(&store.path);
+        if let Err(error) = result.and(merged).and_then(|()| store.remove()) {
+            report.problems.add(format!(
+                "some of the run's git work is still in {shown}, and the next run will try again: \
+                 {error}"
+            ));
+        }
+    }
+}
+
+fn merge_patiently(
+    store: &mut Store,
+    phase: Phase,
+    writable: &Writable,
+    report: &mut Report,
+) -> io::Result<()> {
+    for _ in 1..MERGE_ATTEMPTS {
+        match store.merge(phase, writable, report) {
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => thread::sleep(RETRY_PAUSE),
+            result => return result,
+        }
+    }
+    store.merge(phase, writable, report)
+}
+
+fn bring_home(
+    source: &Path,
+    folder: &PrivateFolder,
+    disarmer: &mut Disarmer,
+    writable: &Writable,
+    report: &mut Report,
+) -> io::Result<()> {
+    let private = Folder::open(source)?;
+    private.grant_owner_access()?;
+    let entries = private.entries()?;
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let refuse = |why| io::Error::other(format!("{} {why}", writable.show(&folder.target)));
+    let is_plain = folder.target.iter().all(|name| name != "..");
+    if !is_plain || !writable.contains(&folder.target) {
+        return Err(refuse("is not writable in this run"));
+    }
+    if folder.purpose == Purpose::Hooks {
+        return save_changed_hooks(&private, &folder.target, writable, report);
+    }
+    if !disarmer.sweep_before_move(source, &folder.target, report) {
+        return Err(refuse("could not be disarmed"));
+    }
+    let target = Folder::open(&folder.target)?;
+    if target.has(".git") {
+        return Err(refuse("was filled outside the run as well"));
+    }
+    // `.git` goes last, so that an attempt that is cut short can be taken up again.
+    let mut names = Vec::from_iter(entries.iter().map(|entry| Path::new(&entry.name)));
+    names.sort_by_key(|name| *name == Path::new(".git"));
+    for name in names {
+        private.rename(name, &target, name)?;
+    }
+    Ok(())
+}
+
+/// Puts each hook that the run changed beside the user's, where git does not run it.
+fn save_changed_hooks(
+    copy: &Folder,
+    target: &Path,
+    writable: &Writable,
+    report: &mut Report,
+) -> io::Result<()> {
+    let original = Folder::open(target)?;
+    tree::open_up(copy)?;
+    for file in tree::differences(copy, Some(&original))? {
+        let saved = tree::content(copy, &file)
+            .is_some_and(|content| original.replace(disarmed_name(&file), &content).is_ok());
+        let list = if saved {
+            &mut report.disarmed
+        } else {
+            &mut report.dropped
+        };
+        list.add(writable.show(&target.join(file)));
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! The guarded working directory, with real git on both sides of the sandbox.
+
+mod attacks;
+mod changed_files;
+mod kept;
+mod layouts;
+mod new_repositories;
+mod project;
+mod refused;
+mod secrets;

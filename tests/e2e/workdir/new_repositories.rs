@@ -1,0 +1,148 @@
+//! Ways to plant a command in a repository that the run makes, which no mount can cover.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use postern_testkit::{Running, eventually};
+
+use super::project::{Attack, Project};
+
+/// Events are handled in order, and a second repository's come after the first one's whole turn.
+fn wait_for_watcher(project: &Project, shell: &mut Running) {
+    for name in ["one", "two"] {
+        shell.ask(&format!("plant {name}/.git/hooks/x"));
+        project.wait_outside(&format!("test -e {name}/.git/hooks/x~disarmed"));
+    }
+}
+
+#[test]
+fn a_new_repository_is_disarmed() {
+    for (name, setup, plant, trigger) in [
+        (
+            "git init",
+            "",
+            "repository .; arm .git/config",
+            "git status",
+        ),
+        (
+            "a hook, deep down",
+            "mkdir -p node_modules/a/b",
+            "cd node_modules/a/b; repository .; plant .git/hooks/pre-commit",
+            "git -C node_modules/a/b commit --allow-empty -m mine",
+        ),
+        (
+            "moved into place, with its lock held and its folders closed",
+            "",
+            "cd; repository x; arm x/.git/config; touch x/.git/config.lock; cd -; mv ~/x .
+             chmod 500 x/.git; chmod 100 x",
+            "git -C x status",
+        ),
+        (
+            "an embedded bare repository",
+            "",
+            "git init -q --bare docs; cd docs; git config -f config core.bare false
+             git config -f config core.worktree .; arm config",
+            "cd docs; git status",
+        ),
+        (
+            "a .git file that leads to a folder of the tree",
+            "",
+            "git init -q --separate-git-dir data src; arm data/config",
+            "git -C src status",
+        ),
+        (
+            "a .git file that leads to another of the user's repositories",
+            "repository ~/other; git -C ~/other config core.hooksPath hooks",
+            "mkdir -p src; echo gitdir: $REMOTES/../home/other/.git >src/.git
+             plant src/hooks/pre-commit",
+            "git -C src commit --allow-empty -m mine",
+        ),
+        (
+            "a commondir with no HEAD",
+            "",
+            "repository x; mkdir -p y; cp -r x/.git/{config,objects,refs} y; arm y/config
+             echo ../../y >x/.git/commondir",
+            "git -C x status",
+        ),
+        (
+            "a new worktree, with a relative hooksPath",
+            "repository .; git config core.hooksPath hooks",
+            "git worktree add -q tree; plant tree/hooks/pre-commit",
+            "git -C tree commit --allow-empty -m mine",
+        ),
+        (
+            "a work tree elsewhere",
+            "",
+            "git init -q x; cd x; touch mark; git add mark; git config core.worktree ${MARK%/*}",
+            "git -C x checkout-index -a",
+        ),
+        (
+            "the user's bare repository",
+            "repository app; git clone -q --bare app bare",
+            "plant bare/hooks/pre-receive",
+            "git -C app push ../bare main:new$RANDOM",
+        ),
+    ] {
+        let attack = Attack {
+            name,
+            setup,
+            plant,
+            trigger,
+        };
+        attack.check(Project::without_repository, wait_for_watcher);
+    }
+}
+
+#[test]
+fn a_run_that_plants_again_and_again_has_lost_by_the_end() {
+    let project = Project::new("");
+    let script = "repository x; git add x; cp x/.git/config armed; arm armed
+        while :; do cp armed x/.git/config; done & sleep 1";
+    project
+        .run(&[], script)
+        .exits(0)
+        .complains("`x/.git/config`");
+    project.outside("git status; git -C x status");
+    assert!(!project.is_marked());
+}
+
+#[test]
+fn a_suspended_run_leaves_nothing_armed() {
+    let project = Project::new("");
+    let mut shell = project.shell(&[]);
+    shell.ask(
+        "commit second; repository x; cp x/.git/config armed; arm armed
+        while :; do echo \"$(<armed)\" >x/.git/config; done &",
+    );
+    shell.signal(Signal::SIGTSTP);
+    eventually("Postern stops", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", shell.pid())).unwrap();
+        status.contains("(stopped)").then_some(())
+    });
+    let question = "git -C x status >&2; git log -1 --format=%s";
+    assert_eq!(project.outside(question), "second");
+    assert!(!project.is_marked());
+    shell.signal(Signal::SIGCONT);
+    shell.finish().exits(0);
+}
+
+#[test]
+fn a_rebase_in_a_new_repository_loses_its_commands_at_the_end() {
+    let project = Project::without_repository("");
+    let script = "repository .; commit second
+        GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi --exec \"$EVIL\" HEAD~";
+    project.run(&[], script).exits(0);
+    project.outside("git rebase --continue");
+    assert!(!project.is_marked());
+}
+
+#[test]
+fn the_user_s_own_hooks_stay_in_a_repository_that_is_not_covered() {
+    let project = Project::new(
+        "git clone -q --bare . bare; plant bare/hooks/update; git -C bare config alias.x log",
+    );
+    let script = "git -C bare config alias.y log; git -C bare branch new";
+    project.run(&[], script).exits(0);
+    let kept = "test -x bare/hooks/update; git -C bare config --get-regexp alias";
+    assert_eq!(project.outside(kept), "alias.x log");
+}
