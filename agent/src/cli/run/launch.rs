@@ -116,7 +116,7 @@ pub fn launch(launch: Launch) -> Result<u8> {
         }
     };
 
-    let status = prepared.run_command(&mut locked);
+    let status = prepared.run_command(&mut locked, &workdir_guard);
 
     locked.sandbox.kill();
     let outcome = workdir_guard.finish();
@@ -290,7 +290,7 @@ impl Prepared<'_> {
         })
     }
 
-    fn run_command(&self, locked: &mut Locked) -> Result<u8> {
+    fn run_command(&self, locked: &mut Locked, workdir_guard: &WorkdirGuard) -> Result<u8> {
         let server = &locked.server;
         let _socket = server.open_socket(&self.runtime)?;
         self.id.announce();
@@ -309,7 +309,7 @@ impl Prepared<'_> {
         let ports = self.settings.publish.iter();
         let ports: Result<Vec<_>, _> = ports.map(|text| PortMapping::parse(text)).collect();
         report::publish(server, &ports?)?;
-        let start = self.start_of_command(server, locked.screen.as_ref())?;
+        let start = self.start_of_command(server, locked.screen.as_ref(), workdir_guard)?;
 
         let report = &locked.report;
         let secret_files = &self.secret_files;
@@ -339,6 +339,7 @@ impl Prepared<'_> {
         &self,
         server: &Server,
         screen: Option<&'a Screen>,
+        workdir_guard: &'a WorkdirGuard,
     ) -> Result<session::Start<'a>> {
         let (mut files, trust) = server.trust()?;
         files.insert(view::NSS_FILE.into(), trust::nss_database(&files)?);
@@ -356,6 +357,7 @@ impl Prepared<'_> {
             files,
             screen,
             timeout: timeout.map(parse_duration).transpose()?,
+            workdir_guard,
         })
     }
 }

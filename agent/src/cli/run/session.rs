@@ -19,6 +19,7 @@ use crate::{
     enroll::trust,
     sandbox::{CommandEvent, CommandEvents, Sandbox, Screen, Terminal},
     sys,
+    workdir::WorkdirGuard,
 };
 
 const FORWARDED_SIGNALS: [i32; 9] = [
@@ -95,6 +96,7 @@ pub struct Start<'a> {
     pub files: trust::Files,
     pub screen: Option<&'a Screen>,
     pub timeout: Option<Duration>,
+    pub workdir_guard: &'a WorkdirGuard,
 }
 
 /// Starts the command, and returns its exit status once every process in the sandbox is dead.
@@ -105,6 +107,7 @@ pub fn run(sandbox: &mut Sandbox, start: Start, events: &Events) -> Result<u8> {
     };
     let mut session = Session {
         sandbox,
+        workdir_guard: start.workdir_guard,
         terminal: terminal.as_ref(),
         deadline: start.timeout.map(|timeout| Instant::now() + timeout),
         has_timed_out: false,
@@ -129,6 +132,7 @@ pub fn run(sandbox: &mut Sandbox, start: Start, events: &Events) -> Result<u8> {
 
 struct Session<'a> {
     sandbox: &'a Sandbox,
+    workdir_guard: &'a WorkdirGuard,
     terminal: Option<&'a Terminal>,
     deadline: Option<Instant>,
     has_timed_out: bool,
@@ -182,10 +186,10 @@ impl Session<'_> {
         // In raw mode, Ctrl-Z has not reached the rest of the user's pipeline.
         let whole_job = !was_asked;
         let stop = || drop(sys::stop_self(whole_job));
-        match self.terminal {
+        self.workdir_guard.suspend(|| match self.terminal {
             Some(terminal) => terminal.release_during(stop),
             None => stop(),
-        }
+        })?;
         self.sandbox.set_frozen(false)?;
         self.sandbox.signal(libc::SIGCONT);
         Ok(())
