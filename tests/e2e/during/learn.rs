@@ -85,3 +85,11 @@ fn a_registry_gets_its_preset_in_place_of_a_rule_for_each_package() {
     assert!(!learn(&world, &["--exact"], "open.test/simple/a/").contains("preset"));
     assert!(!learn(&world, &[], "open.test/*/simple/a/").contains("preset"));
 }
+
+#[test]
+fn an_agent_that_has_a_profile_is_pointed_to_it() {
+    let world = world();
+    world.sh("ln -s /bin/true claude");
+    let run = finish(&mut world.postern(&["learn", "--", "./claude"]));
+    run.exits(0).complains("use `postern run claude`");
+}

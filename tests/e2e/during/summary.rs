@@ -217,3 +217,48 @@ fn notices_stay_off_a_full_screen_and_a_waiting_call_does_not() {
         assert_eq!(after.trim(), format!("postern: {later}"));
     }
 }
+
+#[test]
+fn a_changed_file_is_told_at_the_end_and_is_on_record_before_the_seal() {
+    let world = world();
+    world.policy("");
+    let _daemon = daemon_with_users(&world);
+    let told = "changed .envrc (shell environment): read it before another tool executes it";
+    for user in BOTH_WAYS {
+        world.sh("rm -f .envrc");
+        let mut command = user.run(&world, "one", &[]);
+        let run = finish(command.args(["sh", "-c", "echo date > .envrc"])).exits(0);
+        assert!(run.stderr.ends_with(&format!("postern: {told}\n")), "{run}");
+        let later = user.postern(&world, &["audit", "summary", "one"]);
+        assert_eq!(later.ok(), told);
+        user.postern(&world, &["audit", "verify", "one"]).ok();
+    }
+
+    // The log of a revoked run is sealed already, and the person is told all the same.
+    let mut shell = User::Alice.shell(&world, "two", &[]);
+    User::Alice.postern(&world, &["revoke", "two"]).ok();
+    shell.ask("echo id > .envrc");
+    let run = shell.finish();
+    run.complains("the run was revoked").complains(told);
+}
+
+#[test]
+fn a_run_under_a_profile_ends_with_a_summary() {
+    let world = world();
+    world.write(
+        "helper.yaml",
+        "version: 1\nprogram: curl\npolicy: {quiet: [telemetry.test]}",
+    );
+    let _daemon = daemon_with_users(&world);
+    let user = world.account(User::Alice as u32);
+    let run = user.sh("postern run --id one --profile $WORLD/helper.yaml -- \
+         curl -s https://telemetry.test https://docs.test");
+    let later = user.sh("postern audit summary one").ok();
+    assert!(later.starts_with("refused the name docs.test"), "{later}");
+    assert!(
+        run.stderr.ends_with(&format!("postern: {later}\n")),
+        "{run}"
+    );
+    assert!(!run.stderr.contains("telemetry.test"), "{run}");
+    run.complains("see `postern allow`");
+}
