@@ -210,6 +210,14 @@ fn submodules_and_worktrees_do_not_run_outside() {
             "git -C ../trees/other status",
         ),
         (
+            "a git folder made of a submodule's reflogs",
+            "submodule lib",
+            "cd .git/modules/lib; mkdir -p logs/refs/x/{objects,refs}; cd logs/refs/x
+             touch objects/a refs/a; echo ref: refs/heads/a >HEAD
+             git config -f config alias.x \"!$EVIL\"",
+            "git --git-dir .git/modules/lib/logs/refs/x x",
+        ),
+        (
             "a nested repository",
             "repository vendor/lib",
             "arm vendor/lib/.git/config",

@@ -1,5 +1,7 @@
 //! Working directories whose repository lies elsewhere.
 
+use postern_testkit::finish;
+
 use super::project::Project;
 
 #[test]
@@ -62,4 +64,20 @@ fn a_planted_git_file_gets_nothing_shared() {
         let finished = project.run(&[], "test ! -e ${REMOTES%/*}/home");
         assert_eq!(finished.status, 0, "{plant}\n{finished}");
     }
+}
+
+#[test]
+fn a_run_without_sudo_is_guarded_too() {
+    let world = crate::world();
+    let policy = world.policy("");
+    let user = world.operator(41_016);
+    let _daemon = world.daemon();
+    let script = r#"git init -q app; cd app; git config user.name a; git config user.email a@test
+        git commit -q --allow-empty -m first; git worktree add -q ../tree; cd ../tree
+        /run/bin/postern run --policy "$0" -- sh -ec \
+            'git commit -q --allow-empty -m second; git config alias.x log'
+        git config alias.x || git log --format=%s"#;
+    let finished = finish(user.command("sh").args(["-ec", script]).arg(policy));
+    let finished = finished.complains("not kept: `alias.x`");
+    assert_eq!(finished.ok(), "second\nfirst");
 }

@@ -15,6 +15,8 @@ pub const HEAD: &str = "HEAD";
 pub const PACKED_REFS: &str = "packed-refs";
 const MAX_REF_BYTES: u64 = 4096;
 const MAX_PACKED_BYTES: u64 = 256 << 20;
+/// The file that keeps older versions of git from using a repository with a reftable.
+const REFTABLE_STUB: &str = "refs/heads";
 /// What `HEAD` holds when the refs are in a reftable.
 const REFTABLE_HEAD: &str = "ref: refs/heads/.invalid";
 
@@ -44,6 +46,7 @@ impl<'a> RefStore<'a> {
         for (path, stamp) in tree::list(self.folder, |path| path.starts_with("refs"))? {
             if let Some(name) = path.to_str()
                 && (name == HEAD || is_ref_name(name))
+                && name != REFTABLE_STUB
                 && !stamp.is_folder()
                 && let Some(value) = self.read_loose(name)?
             {

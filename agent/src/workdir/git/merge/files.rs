@@ -9,7 +9,7 @@ use crate::{
         folder::{Folder, busy, unusable},
         git::{
             layout::parse_pointer,
-            rules::files::{FileKind, harmless_part, kind_of, lines},
+            rules::files::{FileKind, harmless_part, is_reflog, kind_of, lines},
         },
         writable::{Writable, resolve_plainly},
     },
@@ -50,6 +50,7 @@ pub fn merge(pair: &mut Pair, path: &str, kind: FileKind) -> io::Result<()> {
     if change == Change::Conflict
         && kind == FileKind::Reflog
         && let (Some(outside), Some(inside)) = (&outside, &inside)
+        && is_reflog(inside)
     {
         agreed = Some(join_reflogs(outside, inside));
         write(&pair.outside, path, Some(outside), agreed.as_ref())?;
@@ -86,7 +87,8 @@ fn allowed_content(
     let allowed = match (kind, inside) {
         (FileKind::SharedIndex, _) | (FileKind::WorktreeLocation, None) => None,
         (_, None) => return Ok(None),
-        (FileKind::Data | FileKind::Reflog, Some(content)) => Some(content.clone()),
+        (FileKind::Data, Some(content)) => Some(content.clone()),
+        (FileKind::Reflog, Some(content)) => is_reflog(content).then(|| content.clone()),
         (FileKind::Operation, Some(content)) => {
             let trusted = outside.as_deref().unwrap_or_default();
             harmless_part(Path::new(path), content, trusted)

@@ -119,6 +119,9 @@ pub fn is_lasting_worktree(inside: &Folder, git_dir: &Path, writable: &Writable)
 
 /// Merges whatever has changed since `seen`.
 pub fn merge(mut pair: Pair, seen: &mut Seen) -> io::Result<()> {
+    if pair.base.shares_reftable {
+        remove_strays_in_reftable(&pair)?;
+    }
     let now = Seen {
         outside: list(&pair.outside)?,
         inside: list(&pair.inside)?,
@@ -127,9 +130,6 @@ pub fn merge(mut pair: Pair, seen: &mut Seen) -> io::Result<()> {
     changed.extend(changed_paths(&seen.inside, &now.inside));
     if changed.is_empty() {
         return Ok(());
-    }
-    if pair.base.shares_reftable {
-        remove_links_in_reftable(&pair.outside, &now.outside)?;
     }
 
     let result = objects::carry(&mut pair);
@@ -185,12 +185,15 @@ fn changed_paths<'a>(old: &'a Listing, new: &'a Listing) -> BTreeSet<&'a str> {
     changed.filter_map(|(path, _)| path.to_str()).collect()
 }
 
-/// The run writes to the real `reftable` folder, and git would write through a link there.
-fn remove_links_in_reftable(outside: &Folder, listing: &Listing) -> io::Result<()> {
-    for (path, stamp) in listing {
-        let is_in_reftable = path.parent() == Some(Path::new("reftable"));
-        if is_in_reftable && stamp.kind == FileType::Symlink {
-            outside.remove(path)?;
+/// The run writes to the real `reftable` folder, where it could plant a link or a repository.
+fn remove_strays_in_reftable(pair: &Pair) -> io::Result<()> {
+    let folder = pair.outside.subfolder("reftable")?;
+    folder.grant_owner_access()?;
+    for entry in folder.entries()? {
+        if entry.is_folder() {
+            tree::remove(&pair.path.join("reftable").join(entry.name))?;
+        } else if entry.kind != FileType::RegularFile || entry.name.eq_ignore_ascii_case(HEAD) {
+            folder.remove(entry.name)?;
         }
     }
     Ok(())

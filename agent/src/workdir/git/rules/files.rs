@@ -64,7 +64,10 @@ pub fn kind_of(path: &str) -> Option<FileKind> {
     } else if let Some(name) = path.strip_prefix("logs/") {
         // A large repository has thousands of these, and they hold nobody's work.
         let is_remote = name.starts_with("refs/remotes/");
-        (name == "HEAD" || (is_ref_name(name) && !is_remote)).then_some(FileKind::Reflog)
+        // With a `HEAD` among them, reflogs could pass for a submodule's git folder.
+        let is_head = name.to_ascii_uppercase().ends_with("/HEAD");
+        (name == "HEAD" || (is_ref_name(name) && !is_remote && !is_head))
+            .then_some(FileKind::Reflog)
     } else if OPERATION_FOLDERS.contains(&top) {
         Some(FileKind::Operation)
     } else if path == "gitdir" {
@@ -106,6 +109,15 @@ pub fn harmless_part(path: &Path, content: &[u8], trusted: &[u8]) -> Option<Vec<
     }
     let is_useless = name == "strategy" && kept != content;
     (!is_useless).then_some(kept)
+}
+
+/// Whether every line starts as a reflog's does. The reflog of a branch that is named `config` must
+/// not read as settings.
+pub fn is_reflog(content: &[u8]) -> bool {
+    lines(content).all(|line| {
+        let first_word = line.split(|byte| *byte == b' ').next().unwrap_or_default();
+        str::from_utf8(first_word).is_ok_and(is_object_id)
+    })
 }
 
 pub fn lines(content: &[u8]) -> impl Iterator<Item = &[u8]> {
