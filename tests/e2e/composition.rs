@@ -222,3 +222,24 @@ fn a_registry_comes_from_the_users_settings_however_they_are_saved_and_never_the
         assert_eq!(write_settings(saved), wanted);
     }
 }
+
+#[test]
+fn a_run_with_no_file_is_given_flags_as_hints_then_and_later() {
+    let world = world();
+    let user = world.operator(USER);
+    let _daemon = world.daemon();
+    let script = "curl -s -d {} https://api.github.com/repos/acme/site/issues/1/comments; \
+                  curl -s https://gitlab.com/; curl -s https://docs.test/; true";
+    let during = user.sh(&format!(
+        "GH_TOKEN=$USERS_KEY postern run --id flags --with github --repo acme/site sh -c '{script}'"
+    ));
+    let later = user.sh("postern audit summary flags").ok();
+    for hint in [
+        "run again with `--with github:comment`",
+        "run again with `--with gitlab`",
+        "write the policy out with `postern init`, and add a service with `host: docs.test`",
+    ] {
+        assert!(during.stderr.contains(hint), "no {hint} in {during}");
+        assert!(later.contains(hint), "no {hint} in {later}");
+    }
+}

@@ -17,7 +17,7 @@ use seccompiler::{
     SeccompRule,
 };
 
-use super::{control::Author, mounts::MountPlan, user::User};
+use super::{control::Author, mount_plan::MountPlan, user::User};
 
 /// The lock sees only IP, and other families can lead out: `AF_VSOCK` reaches the hypervisor.
 const ALLOWED_SOCKET_FAMILIES: [i32; 4] = [

@@ -29,7 +29,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{mounts::MountPlan, user::User};
+use super::{mount_plan::MountPlan, user::User};
 
 /// Room for the three standard streams.
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(3));

@@ -90,7 +90,7 @@ fn bash_completes_commands_and_flags() {
     assert_eq!(complete("expl"), "explain");
     assert_eq!(complete("run --pol"), "--policy");
     assert_eq!(complete("audit verify --sta"), "--state-dir");
-    assert!(!complete("''").contains("init"));
+    assert!(!complete("''").contains("__"));
     finish(&mut world.postern(&["completions", "cmd"]))
         .exits(2)
         .complains("zsh");

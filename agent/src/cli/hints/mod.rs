@@ -2,6 +2,7 @@
 //!
 //! A hint is for the person at the terminal, and is never sent to the run.
 
+mod flags;
 mod presets;
 
 use std::collections::HashMap;
@@ -21,12 +22,17 @@ use crate::{
     upstream::TlsCause,
 };
 
+/// The label of a run whose policy came from no file.
+pub const FROM_FLAGS_LABEL: &str = "postern.fromFlags";
+
 /// What hints need to know of the user's file. The default knows of no preset.
 #[derive(Default)]
 pub struct Hints {
     /// The name that the file has for each service.
     sources: HashMap<String, String>,
     presets: Vec<PresetService>,
+    /// Whether the user gave no file, but only a profile and flags.
+    is_from_flags: bool,
 }
 
 impl Hints {
@@ -36,6 +42,15 @@ impl Hints {
         Self {
             sources: compiled.expanded.keys().map(with_source).collect(),
             presets: PresetService::all(policy),
+            is_from_flags: false,
+        }
+    }
+
+    /// With true, a hint names a flag, or says how to get a file to edit.
+    pub fn for_flags(self, is_from_flags: bool) -> Self {
+        Self {
+            is_from_flags,
+            ..self
         }
     }
 
@@ -45,13 +60,21 @@ impl Hints {
         let outline = Deserialize::deserialize(about.get("presets")?).ok()?;
         let parameters = Deserialize::deserialize(about.get("parameters")?).ok()?;
         let compiled = Policy::compile(outline, &CompileContext::default(), Diagnostics::default());
-        Some(Self::new(
-            &BoundPolicy::new(compiled.ok()?, parameters).ok()?,
-        ))
+        let policy = BoundPolicy::new(compiled.ok()?, parameters).ok()?;
+        let is_from_flags = about["labels"].get(FROM_FLAGS_LABEL).is_some();
+        Some(Self::new(&policy).for_flags(is_from_flags))
     }
 
     /// `None` if the record is no refusal, or there is nothing to suggest.
     pub fn hint(&self, record: &Record) -> Option<String> {
+        let hint = self.hint_for_file(record)?;
+        if !self.is_from_flags {
+            return Some(hint);
+        }
+        Some(flags::reword(hint, record, &self.presets))
+    }
+
+    fn hint_for_file(&self, record: &Record) -> Option<String> {
         let source = record.service.as_ref().map(|name| {
             let source = self.sources.get(name.as_str());
             source.map_or(name.as_str(), String::as_str)

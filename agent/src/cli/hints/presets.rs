@@ -122,6 +122,21 @@ impl PresetService {
             return is_branch
                 .then(|| format!("widen `branches` in `preset` of the service `{name}`"));
         }
+        let keys = self.keys_that_allow(record)?;
+        Some(format!("set {keys} in `preset` of the service `{name}`"))
+    }
+
+    /// The `--with` flag that would allow the request, if more access is all that it takes.
+    pub fn with_flag_for(&self, record: &Record) -> Option<String> {
+        let keys = self.keys_that_allow(record)?;
+        let access = keys.strip_prefix("`access: ")?.strip_suffix('`')?;
+        let name = self.preset().name?;
+        let (family, _version) = name.split_once('@')?;
+        // `--with` never lets a run publish packages.
+        (!self.is_package_registry()).then(|| format!("--with {family}:{access}"))
+    }
+
+    fn keys_that_allow(&self, record: &Record) -> Option<&str> {
         let policies = self.policies.get_or_init(|| self.compile_all());
         // The record says too little of the body to tell what would allow it.
         if may_allow(policies.current.as_ref()?, record) {
@@ -131,7 +146,7 @@ impl PresetService {
             .wider
             .iter()
             .find(|(_, policy)| may_allow(policy, record))?;
-        Some(format!("set {keys} in `preset` of the service `{name}`"))
+        Some(keys)
     }
 
     fn preset(&self) -> PresetSpec {

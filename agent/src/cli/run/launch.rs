@@ -1,6 +1,7 @@
 //! A run from start to end: prepare the files, build the sandbox, lock it, and run the command.
 
 use std::{
+    collections::BTreeMap,
     io,
     os::fd::AsFd,
     path::PathBuf,
@@ -22,9 +23,10 @@ use super::{
     view,
 };
 use crate::{
-    cli::{output::print_notice, runtime::start_runtime},
+    cli::{hints::FROM_FLAGS_LABEL, output::print_notice, runtime::start_runtime},
     config::Config,
     credentials::{BadSecret, CallerSecrets, Keyring, SecretStore, Unavailable},
+    daemon::api::CreateRun,
     enroll::trust,
     files,
     limits::parse_duration,
@@ -84,6 +86,8 @@ struct Prepared<'a> {
     keyring: Keyring,
     profile: Option<PreparedProfile>,
     resolver_files: trust::Files,
+    /// For the run's log.
+    labels: BTreeMap<String, String>,
     events: Events,
     runtime: Runtime,
 }
@@ -176,6 +180,12 @@ fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
         refuse_unmaskable(&keyring)?;
     }
 
+    let mut labels = BTreeMap::new();
+    let is_learning = matches!(launch.served, Served::InProcess { learning: Some(_) });
+    if launch.policy_files.is_empty() && !is_learning {
+        labels.insert(FROM_FLAGS_LABEL.into(), "true".into());
+    }
+
     let prepared = Prepared {
         id: launch.id,
         user: user.clone(),
@@ -187,6 +197,7 @@ fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
         keyring,
         profile,
         resolver_files: view::resolver_files(policy),
+        labels,
         events,
         runtime,
     };
@@ -255,17 +266,20 @@ impl Prepared<'_> {
         let audience = Audience {
             has_profile: self.profile.is_some(),
             is_learning: matches!(served, Served::InProcess { learning: Some(_) }),
+            is_from_flags: self.labels.contains_key(FROM_FLAGS_LABEL),
             screen: screen.clone(),
         };
         let report = Report::start(&policy, audience, config)?;
 
         let id = &self.id.name;
         let secrets = self.secrets.clone();
+        let labels = self.labels.clone();
         let server = if let (Served::InProcess { learning }, Some(guard)) = (served, cgroup_guard) {
             let describe = |storage| NewRun {
                 operator: config.local_operator().map(|it| it.name.clone()),
                 learning,
                 caller_secrets: secrets,
+                labels,
                 ..NewRun::new(id.clone(), policy, storage)
             };
             let observer = report.observer();
@@ -279,8 +293,16 @@ impl Prepared<'_> {
                 describe,
             )?
         } else {
-            let spec = self.policy_for_daemon.clone();
-            Server::daemon(&sandbox, config, id, spec, policy.parameters, secrets)?
+            let request = CreateRun {
+                id: Some(id.clone()),
+                pid: sandbox.pid(),
+                policy: serde_json::to_value(&self.policy_for_daemon)?,
+                folder: None,
+                parameters: policy.parameters,
+                labels,
+                secrets,
+            };
+            Server::daemon(&request, config)?
         };
         Ok(Locked {
             sandbox,

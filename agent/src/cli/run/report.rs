@@ -35,6 +35,8 @@ const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Audience {
     pub has_profile: bool,
     pub is_learning: bool,
+    /// Whether the policy came from no file.
+    pub is_from_flags: bool,
     /// `None` if the command has no terminal.
     pub screen: Option<Screen>,
 }
@@ -54,8 +56,9 @@ impl Report {
             is_learning: audience.is_learning,
             has_profile: audience.has_profile,
         };
+        let hints = Hints::new(policy).for_flags(audience.is_from_flags);
         Ok(Self {
-            notices: Arc::new(Notices::start_for_run(Hints::new(policy), settings)?),
+            notices: Arc::new(Notices::start_for_run(hints, settings)?),
             has_profile: audience.has_profile,
             config: config.clone(),
         })

@@ -13,8 +13,6 @@ use crate::{
     credentials::CallerSecrets,
     daemon::api::{ApprovalServer, CreateRun, Nothing, RenewSecrets, RunInfo},
     enroll::{enroll, trust},
-    policy::spec::PolicySpec,
-    rules::parameters::Parameters,
     runs::{NewRun, Node, Persistence, Run, RunStorage},
     sandbox::{CgroupGuard, POSTERN_FOLDER, Sandbox},
     text::Name,
@@ -53,25 +51,9 @@ impl Server {
     }
 
     /// Has the daemon lock the sandbox and serve it.
-    pub fn daemon(
-        sandbox: &Sandbox,
-        config: &Config,
-        id: &Name,
-        policy: PolicySpec,
-        parameters: Parameters,
-        secrets: CallerSecrets,
-    ) -> Result<Self> {
-        let request = CreateRun {
-            id: Some(id.clone()),
-            pid: sandbox.pid(),
-            policy: serde_json::to_value(policy)?,
-            folder: None,
-            parameters,
-            labels: BTreeMap::new(),
-            secrets,
-        };
+    pub fn daemon(request: &CreateRun, config: &Config) -> Result<Self> {
         let client = Client::new(config);
-        let created = client.call(Method::POST, "/v1/runs", &request)?;
+        let created = client.call(Method::POST, "/v1/runs", request)?;
         Ok(Self::Daemon { client, created })
     }
 
