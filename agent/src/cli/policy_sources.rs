@@ -73,7 +73,7 @@ impl PolicySourceArguments {
         if let Some((name, profile)) = &chosen
             && named_in_file.as_ref() != Some(name)
         {
-            let part = profile.policy(user)?;
+            let part = profile.policy(user, program, config)?;
             policy.add_defaults(part.spec);
             notices.extend(part.notices);
         }

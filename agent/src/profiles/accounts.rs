@@ -8,6 +8,7 @@ use url::{Host, Url};
 
 use super::{
     login::LoginFile,
+    preset_keys::PresetValue,
     spec::{AccountSpec, BaseUrlSpec, ProfileSpec},
     user_paths,
 };
@@ -16,7 +17,7 @@ use crate::{
     protocols::model::ModelSpec,
 };
 
-const HTTPS_PORT: u16 = 443;
+pub const HTTPS_PORT: u16 = 443;
 
 /// An account of a profile that the user has.
 pub struct Account<'a> {
@@ -90,7 +91,7 @@ impl Account<'_> {
     }
 
     /// Adds a credential and a service, both named after the provider. Returns the service's host.
-    pub fn add_to(&self, policy: &mut PolicySpec) -> Result<String> {
+    pub fn add_to(&self, policy: &mut PolicySpec, values: &[PresetValue]) -> Result<String> {
         let name = &self.spec.provider;
         let secret = match &self.spec.key {
             Some(variable) => json!({"env": variable}),
@@ -105,6 +106,9 @@ impl Account<'_> {
             credential: Some(name.clone()),
             ..self.spec.service.clone()
         };
+        for value in values {
+            value.put_in(&mut service)?;
+        }
         if let Some((spec, url)) = self.gateway() {
             use_gateway(&mut service, &url, &spec.append)
                 .with_context(|| format!("cannot use {}", spec.variable))?;

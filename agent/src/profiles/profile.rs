@@ -1,7 +1,7 @@
 //! Finding a profile, and what `postern run` asks of it.
 
 use std::{
-    ffi::OsString,
+    ffi::{OsStr, OsString},
     path::{Path, PathBuf},
 };
 
@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail};
 use super::{
     accounts,
     home::folder_name,
+    login::Asker,
     prepare::{Preparation, PreparedProfile},
+    preset_keys::{self, PresetValue},
     spec::ProfileSpec,
     user_paths,
 };
@@ -85,8 +87,14 @@ impl Profile {
         BUILT_IN.iter().map(|(name, _)| *name).collect()
     }
 
-    /// The policy for whichever key or login the user has.
-    pub fn policy(&self, user: &User) -> Result<ProfilePolicy> {
+    /// The policy for whichever key or login the user has. This may ask a provider about the
+    /// account. `command` is the first word of the run's command.
+    pub fn policy(
+        &self,
+        user: &User,
+        command: Option<&OsStr>,
+        config: &Config,
+    ) -> Result<ProfilePolicy> {
         let accounts = user.act(|| accounts::find(&self.spec, &user.home))?;
         if accounts.is_empty() && !self.spec.accounts.is_empty() {
             bail!(accounts::advice_without_account(&self.spec));
@@ -95,10 +103,20 @@ impl Profile {
             version: Some(1),
             ..self.spec.policy.clone()
         };
+        let asker = Asker {
+            user,
+            config,
+            program: &self.spec.program,
+            command,
+        };
         let mut notices = Vec::new();
         for account in &accounts {
-            let host = account.add_to(&mut spec)?;
+            let values = preset_keys::find(account, &asker)?;
+            let host = account.add_to(&mut spec, &values)?;
             notices.push(format!("{host} gets {}", account.source()));
+            for PresetValue { key, value, source } in values {
+                notices.push(format!("the run's {key} is `{value}`, from {source}"));
+            }
         }
         Ok(ProfilePolicy { spec, notices })
     }

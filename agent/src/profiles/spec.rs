@@ -68,11 +68,34 @@ pub struct AccountSpec {
     pub inject: Option<InjectSpec>,
     /// The key or the login's token goes to this service's `host`, and nowhere else.
     pub service: ServiceSpec,
+    /// Keys of the service's preset whose values differ from user to user.
+    pub preset_keys: BTreeMap<String, PresetKeySpec>,
     pub base_url: Option<BaseUrlSpec>,
     /// Set only with this account, for its placeholders.
     pub variables: BTreeMap<String, String>,
     /// Written only with this account.
     pub files: FileSpecs,
+}
+
+/// Where the value of one key of a preset comes from.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PresetKeySpec {
+    /// The user's environment variables. The first that is set has the value.
+    pub variables: Vec<String>,
+    /// How to ask the provider, if none is set.
+    pub ask: Option<AskSpec>,
+}
+
+/// A POST to the service's host, with the login's token as a bearer token.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AskSpec {
+    pub path: String,
+    /// The request's body.
+    pub json: Map<String, Value>,
+    /// The member of the answer that holds the value, such as `/project`.
+    pub member: String,
 }
 
 /// The variable in which the user may name a gateway, in place of the service's host.
@@ -202,6 +225,10 @@ impl ProfileSpec {
         for path in account.files.keys() {
             diagnostics.check(&field.key("files"), self.check_kept_path(path));
         }
+        for (key, source) in &account.preset_keys {
+            let field = field.key("presetKeys").key(key);
+            diagnostics.check(&field, source.check(account));
+        }
         let Some(login) = &account.login else {
             return;
         };
@@ -223,6 +250,31 @@ impl ProfileSpec {
             return Err(ValueError::new(problem, "add its folder to `keep`"));
         }
         Ok(())
+    }
+}
+
+impl PresetKeySpec {
+    fn check(&self, account: &AccountSpec) -> Result<(), ValueError> {
+        if account.service.preset.is_none() {
+            return Err(ValueError::new("the service has no preset", "remove this"));
+        }
+        let Some(ask) = &self.ask else {
+            if self.variables.is_empty() {
+                let remedy = "add `variables` or `ask`";
+                return Err(ValueError::new("this has no source", remedy));
+            }
+            return Ok(());
+        };
+        // A gateway's token must not go to the provider's own host.
+        if account.login.is_none() || account.base_url.is_some() {
+            let problem = "`ask` is for an account with a `login` and no `baseUrl`";
+            return Err(ValueError::new(problem, "use `variables`"));
+        }
+        // Anything else would become a part of the host's name.
+        if !ask.path.starts_with('/') {
+            return Err(ValueError::new("`path` is not a path", "start it with `/`"));
+        }
+        check_pointer(&ask.member)
     }
 }
 

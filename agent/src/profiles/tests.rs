@@ -7,6 +7,7 @@ use serde_json::json;
 use super::{
     accounts::Account,
     login::LoginFile,
+    preset_keys::PresetValue,
     profile::{BUILT_IN, parse},
     search_path::SearchPath,
     spec::{LoginSpec, PlaceholderSpec},
@@ -34,7 +35,13 @@ fn every_account_of_a_built_in_profile_gives_a_policy_with_nothing_to_warn_of() 
                 spec: &spec,
                 login: None,
             };
-            account.add_to(&mut policy).unwrap();
+            let sample = |key: &String| PresetValue {
+                key: key.clone(),
+                value: "sample".into(),
+                source: String::new(),
+            };
+            let values: Vec<_> = spec.preset_keys.keys().map(sample).collect();
+            account.add_to(&mut policy, &values).unwrap();
             let policy =
                 Policy::compile(policy, &CompileContext::default(), Diagnostics::default());
             let policy = policy.unwrap_or_else(|error| panic!("{name}: {error}"));

@@ -18,6 +18,11 @@ pub fn state_folder(home: &Path) -> PathBuf {
     expand(STATE_FOLDER, home)
 }
 
+/// Where the audit logs of the calls that are made with a login, outside any run, are.
+pub fn logins_folder(home: &Path) -> PathBuf {
+    state_folder(home).join("logins")
+}
+
 /// Expands a leading `${VARIABLE:-DEFAULT}` or `~`. The result is never relative to the working
 /// directory, whose files a cloned repository chooses.
 pub fn expand(template: &str, home: &Path) -> PathBuf {

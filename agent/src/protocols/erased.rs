@@ -3,6 +3,7 @@
 
 use std::{any::Any, sync::Arc};
 
+use http::HeaderName;
 use serde_json::Value;
 
 use super::{
@@ -45,6 +46,11 @@ impl CompiledKey {
     /// See [`Protocol::describe`].
     pub fn describe(&self, parameters: &Parameters) -> Option<Value> {
         self.0.describe(parameters)
+    }
+
+    /// See [`Protocol::removes_header`].
+    pub fn removes_header(&self, name: &HeaderName) -> bool {
+        self.0.removes_header(name)
     }
 
     /// See [`Protocol::refusal_format`].
@@ -90,6 +96,7 @@ trait AnyKey: Any + Send + Sync {
     fn name(&self) -> &'static str;
     fn routes(&self, parameters: &Parameters) -> Result<Routes<ProtocolRule>, ValueError>;
     fn describe(&self, parameters: &Parameters) -> Option<Value>;
+    fn removes_header(&self, name: &HeaderName) -> bool;
     fn refusal_format(&self) -> Option<RefusalFormat>;
 }
 
@@ -135,6 +142,10 @@ impl<P: Protocol> AnyKey for KeyOf<P> {
 
     fn describe(&self, parameters: &Parameters) -> Option<Value> {
         P::describe(&self.0, parameters)
+    }
+
+    fn removes_header(&self, name: &HeaderName) -> bool {
+        P::removes_header(&self.0, name)
     }
 
     fn refusal_format(&self) -> Option<RefusalFormat> {

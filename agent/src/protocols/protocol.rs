@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use http::request::Parts;
+use http::{HeaderName, request::Parts};
 use serde_json::Value;
 
 use super::{
@@ -99,6 +99,12 @@ pub trait Protocol: 'static {
     /// What a person is shown in place of the body, when the request waits for approval.
     fn approval_summary(_body: &Self::Body) -> Option<String> {
         None
+    }
+
+    /// Whether this header is removed from every request of the service, as it could overrule
+    /// what was judged.
+    fn removes_header(_compiled: &Self::Compiled, _name: &HeaderName) -> bool {
+        false
     }
 
     /// What the request may use of the run's token budgets, if anything.

@@ -262,7 +262,7 @@ fn a_subscription_reaches_only_judged_model_calls() {
     let google = "cloudcode-pa.googleapis.com/v1internal";
     let remote_mcp = r#"{"mcp_servers": [{"type": "url", "url": "https://a.test"}]}"#;
     let web_search = r#"{"tools": [{"type": "web_search"}]}"#;
-    let url_context = r#"{"request": {"tools": [{"urlContext": {}}]}}"#;
+    let url_context = r#"{"project": "p", "request": {"tools": [{"urlContext": {}}]}}"#;
     for (profile, url, body) in [
         ("claude", "api.anthropic.com/api/oauth/claude_cli/create_api_key", "{}"),
         ("claude", "api.anthropic.com/v1/messages", remote_mcp),
@@ -273,7 +273,8 @@ fn a_subscription_reaches_only_judged_model_calls() {
         ("gemini", &format!("{google}:onboardUser"), "{}"),
     ] {
         let curl = format!("curl -s https://{url} -d '{body}'");
-        let answer = machine.sh(&format!("postern run --profile {profile} {curl}"));
+        let run = format!("GOOGLE_CLOUD_PROJECT=p postern run --profile {profile} {curl}");
+        let answer = machine.sh(&run);
         assert!(answer.contains("Postern ("), "{url}: {answer}");
     }
     assert_eq!(machine.received(), [Value::Null; 0]);

@@ -1,5 +1,6 @@
 //! Five real coding agents, each started with one command by an ordinary user, against mocks.
 
+mod google_project;
 mod installs;
 mod isolation;
 mod keys;

@@ -36,13 +36,12 @@ FIXED_ANSWERS = {
     "/backend-api/wham/accounts/check": {"accounts": [ACCOUNT]},
     "/backend-api/wham/config/bundle": {},
     "/v1internal:fetchAdminControls": {},
+    "/v1internal:getCodeAssistGlobalUserSetting": {},
     "/v1internal:listExperiments": {},
-    "/v1internal:loadCodeAssist": {
-        "currentTier": {"id": "free-tier"},
-        "cloudaicompanionProject": "project-1",
-    },
     "/v1internal:retrieveUserQuota": {},
 }
+# The Google Cloud project of an account, by its token's first part.
+OWN_PROJECTS = {"e30": "project-1", "second": "project-2", "hostile": "*"}
 OPEN_PATHS = ("/announcement_tip.toml", "/hello", "/model_prices_and_context_window.json")
 LIFETIME = 3600
 
@@ -68,6 +67,7 @@ def is_authorized(headers):
 
 def note(request, body):
     entry = {"host": request.url.hostname, "path": request.url.path, "body": body}
+    entry["headers"] = request.headers.keys()
     with open("received", "a") as file:
         print(json.dumps({**entry, "secret": secret_in(request.headers)}), file=file)
 
@@ -83,6 +83,11 @@ def refresh(grant):
     generation += 1
     tokens = {"access_token": access_token(generation), "expires_in": LIFETIME}
     return JSONResponse({**tokens, "refresh_token": f"REAL-refresh-{generation}"})
+
+
+def load_code_assist(request, secret):
+    project = request.get("cloudaicompanionProject") or OWN_PROJECTS.get(secret.split(".")[0])
+    return JSONResponse({"currentTier": {"id": "free-tier"}, "cloudaicompanionProject": project})
 
 
 def event_stream(events):
@@ -116,6 +121,8 @@ async def serve(request):
         return JSONResponse({})
     if not is_authorized(request.headers):
         return JSONResponse({"error": {"message": "Bad credentials"}}, 401)
+    if path == "/v1internal:loadCodeAssist":
+        return load_code_assist(json.loads(body), secret_in(request.headers))
     if path in FIXED_ANSWERS:
         return JSONResponse(FIXED_ANSWERS[path])
     if path.endswith(("/messages", "/responses", "enerateContent")):

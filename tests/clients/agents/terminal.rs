@@ -120,3 +120,31 @@ fn gemini_cli_starts_with_no_question_about_logging_in() {
     terminal.wait_for("6001");
     assert_nothing_of_note_was_refused(&machine);
 }
+
+#[test]
+fn no_refusal_is_printed_over_codexs_interface() {
+    let machine = Workstation::start();
+    let terminal = Terminal::open(&machine, CODEX);
+    // All that the terminal is sent, as Codex could draw over a notice before it is seen.
+    machine.sh("tmux -S ~/tmux pipe-pane 'cat > ~/printed'");
+    machine.write(
+        "site/task.sh",
+        "curl -s https://gateway.test > /dev/null; expr 6000 + 1",
+    );
+    terminal.enter("postern run codex \"Task: [[sh task.sh]]\"");
+    terminal.answer("Trust", &["Enter"]);
+    terminal.wait_for("Result:");
+    let refusal = json!({"decision": "refused", "host": "gateway.test"});
+    assert_ne!(machine.log().count(refusal), 0);
+
+    // Long enough for Postern to have read the record.
+    sleep(Duration::from_secs(1));
+    let printed = machine.read("printed");
+    assert!(
+        printed.contains("Result:") && !printed.contains("gateway.test"),
+        "{printed}"
+    );
+
+    terminal.enter("/quit");
+    terminal.wait_for("gateway.test");
+}

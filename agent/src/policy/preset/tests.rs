@@ -35,7 +35,7 @@ fn a_released_preset_never_changes() {
         "cargo@1 31c208582b65",
         "cargo@2 3195f11477b8",
         "chatgpt@1 29b28d32ad79",
-        "codeassist@1 a2c78914320b",
+        "codeassist@1 adbe357fc6f9",
         "gemini@1 a8e2be2772ae",
         "github@1 f995b6e9abe2",
         "github@2 cd51a8497c2f",

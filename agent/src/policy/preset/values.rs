@@ -12,6 +12,7 @@ use crate::{
         hosts::HostPattern,
         spec::{PresetSpec, ServiceSpec},
     },
+    protocols::model::check_project,
     rules::{
         Effect,
         parameters::{self, Parameters},
@@ -212,6 +213,7 @@ impl ValueReader<'_> {
         match key {
             "host" => return Ok(HostPattern::parse(text)?.to_string()),
             "downloadHosts" | "checksumHost" => self.check_download_host(text)?,
+            "project" => check_project(text)?,
             _ => self.check_path_value(key, text)?,
         }
         let trimmed = match key {

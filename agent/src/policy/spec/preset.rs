@@ -42,6 +42,8 @@ pub struct PresetSpec {
     pub checksum_host: Option<String>,
     /// Other hosts that serve downloads. They get no credential.
     pub download_hosts: Option<Vec<String>>,
+    /// The one Google Cloud project that requests may name.
+    pub project: Option<String>,
     /// The models that may be called, such as `claude-sonnet-*`. All by default.
     pub models: Option<Vec<String>>,
     /// What a model's provider may do for the run, such as `web_search`. Nothing by default.

@@ -7,7 +7,7 @@ variables:
   GEMINI_SANDBOX: "false"
   # Without a terminal it cannot ask about this, and stops.
   GEMINI_CLI_TRUST_WORKSPACE: "true"
-passVariables: [GEMINI_MODEL, GOOGLE_CLOUD_PROJECT]
+passVariables: [GEMINI_MODEL, GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_PROJECT_ID]
 files:
   .gemini/settings.json:
     json:
@@ -29,6 +29,15 @@ accounts:
   - provider: google
     inject: bearer
     service: {host: cloudcode-pa.googleapis.com, preset: {name: codeassist@1}}
+    presetKeys:
+      # Found as Gemini CLI finds it.
+      project:
+        variables: [GOOGLE_CLOUD_PROJECT, GOOGLE_CLOUD_PROJECT_ID]
+        ask:
+          path: /v1internal:loadCodeAssist
+          json:
+            metadata: {ideType: IDE_UNSPECIFIED, platform: PLATFORM_UNSPECIFIED, pluginType: GEMINI}
+          member: /cloudaicompanionProject
     # It would check the token of a login file with Google. It takes this one as it is.
     variables:
       GOOGLE_CLOUD_ACCESS_TOKEN: ya29.postern-placeholder

@@ -1,4 +1,4 @@
-//! Calling a login's token endpoint from the process that started the run.
+//! Calling a login's token endpoint, or its provider, from the process that started the run.
 //!
 //! The call is dialled and recorded as a credential's is. The run's log may be the daemon's, so the
 //! record goes in a log of its own, in the user's state folder.
@@ -10,9 +10,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use http::Method;
-use serde_json::json;
+use http::{HeaderValue, Method, header::AUTHORIZATION};
+use serde_json::{Map, Value, json};
 use tokio::{runtime, time::sleep};
+use zeroize::Zeroizing;
 
 use super::grant::Grant;
 use crate::{
@@ -47,12 +48,32 @@ impl Observer for NoObserver {
 
 impl EndpointCall<'_> {
     /// Sends `grant`, and calls `heartbeat` every few seconds until the answer is there.
-    pub fn send(self, grant: Grant, heartbeat: impl Fn()) -> Result<TokenResponse> {
+    pub fn refresh(self, grant: Grant, heartbeat: impl Fn()) -> Result<TokenResponse> {
+        let request = self.post("mint")?.with_body(grant.content_type, grant.body);
+        self.send(request, heartbeat)
+    }
+
+    /// Sends `question` with the login's access token.
+    pub fn ask(self, token: &str, question: &Map<String, Value>) -> Result<TokenResponse> {
+        let bearer = Zeroizing::new(format!("Bearer {token}"));
+        let mut bearer = HeaderValue::from_str(&bearer).context("its token is damaged")?;
+        bearer.set_sensitive(true);
+        let request = self
+            .post("ask")?
+            .with_header(AUTHORIZATION, bearer)
+            .with_body("application/json", serde_json::to_string(question)?);
+        self.send(request, || ())
+    }
+
+    /// `action` is what the audit log calls the request.
+    fn post(&self, action: &'static str) -> Result<TokenRequest> {
         let call = TokenEndpoint::at(self.url, &self.network.addresses)
             .and_then(|endpoint| endpoint.call(self.credential, Method::POST, "").ok())
             .context("its `url` is not like `https://login.example.com/token`")?;
-        let request = TokenRequest::new(call, "mint").with_body(grant.content_type, grant.body);
+        Ok(TokenRequest::new(call, action))
+    }
 
+    fn send(self, request: TokenRequest, heartbeat: impl Fn()) -> Result<TokenResponse> {
         let runtime = runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;

@@ -16,6 +16,7 @@ use crate::{
         spec::{LoginSpec, PlaceholderSpec},
         user_paths,
     },
+    text::sha256,
 };
 
 /// Claude Code keeps a key in a file that also holds each project's settings.
@@ -53,6 +54,21 @@ impl LoginFile {
 
     pub fn refresh_token(&self) -> Option<&str> {
         self.text(&self.spec.refresh.as_ref()?.refresh_token)
+    }
+
+    /// What tells this account from the user's others. It is the same after a refresh, unless the
+    /// login has no ID token and the token that stands in for it changes.
+    pub fn account_digest(&self) -> String {
+        let subject = self.subject();
+        let identity = subject.as_deref().or(self.refresh_token()).or(self.token());
+        hex::encode(sha256(identity.unwrap_or_default().as_bytes()))
+    }
+
+    /// The provider's id for the user, from the ID token.
+    fn subject(&self) -> Option<String> {
+        let pointer = self.spec.refresh.as_ref()?.id_token.as_ref()?;
+        let claims = claims_of(self.text(pointer)?)?;
+        Some(claims.get("sub")?.as_str()?.to_owned())
     }
 
     pub fn expires_within(&self, margin: Duration) -> bool {

@@ -3,6 +3,7 @@
 //! The run gets a placeholder file. Its proxy gets the access token, as a `caller` secret. The
 //! refresh token stays in the user's own file, and goes only to the token endpoint.
 
+mod asker;
 mod endpoint;
 mod file;
 mod grant;
@@ -10,6 +11,7 @@ mod locks;
 mod logins;
 mod renewal;
 
+pub use asker::{Asker, check_plain};
 pub use file::LoginFile;
 pub use logins::Logins;
 pub use renewal::Renewal;

@@ -118,9 +118,9 @@ impl Renewal {
             url: &refresh.url,
             credential: &self.name,
             network,
-            log_folder: &user_paths::state_folder(&self.home).join("logins"),
+            log_folder: &user_paths::logins_folder(&self.home),
         };
-        let response = call.send(grant, || locks.touch())?;
+        let response = call.refresh(grant, || locks.touch())?;
         if !response.status.is_success() {
             // Its own words could quote a token.
             bail!("{} answered {}", refresh.url, response.status.as_u16());

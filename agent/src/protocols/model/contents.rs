@@ -36,6 +36,9 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Asks {
     /// The first is the model that the call is for.
     pub models: Vec<String>,
+    /// The Google Cloud project that a call to Code Assist names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub provider_tools: BTreeSet<ToolUse>,
     /// Each by its path, such as `messages.content.new_field`.
@@ -92,6 +95,10 @@ impl Contents {
             Role::Model => self.add_model(text),
             Role::OtherModel => insert(&mut self.other_models, checked_model(text)?.into()),
             Role::AnyModel => insert(&mut self.other_models, ANY_MODEL.into()),
+            Role::Project => {
+                self.asks.project = Some(checked_name(text)?.into());
+                Ok(())
+            }
             Role::PriceOption => {
                 insert(&mut self.price_options, checked_name(text)?.to_lowercase())
             }

@@ -7,6 +7,7 @@ mod api;
 mod contents;
 mod errors;
 mod lists;
+mod project;
 mod protocol;
 mod request;
 mod response;
@@ -20,6 +21,7 @@ mod walk;
 
 pub use api::{Api, Operation};
 pub use contents::PROVIDER_TOOLS;
+pub use project::check_project;
 pub use protocol::Model;
 pub use request::ModelRequest;
 pub use spec::{ModelSpec, ProviderToolSpec};

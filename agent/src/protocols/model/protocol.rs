@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use http::HeaderName;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     api::{Api, ApiRoute},
-    errors,
+    errors, project,
     request::ModelRequest,
     rules::{self, ModelRules},
     spec::ModelSpec,
@@ -16,6 +17,7 @@ use crate::{
     document::{Diagnostics, FieldPath, ValueError},
     error::{ErrorCode, ProxyError},
     protocols::{
+        arguments::Fill,
         body_format::{BodyFormat, BodyReader, UnreadableBody},
         metering::MeteredCall,
         protocol::{
@@ -82,7 +84,18 @@ impl Protocol for Model {
             let problem = "the preset has `models` too";
             diagnostics.add(&field.key("models"), problem, "keep one list");
         }
+        if written.project.is_some() && more.project.is_some() {
+            let problem = "the preset has `project` too";
+            diagnostics.add(&field.key("project"), problem, "remove it");
+        }
         written.add(more.clone());
+    }
+
+    fn fill_preset(spec: &ModelSpec, fill: Fill) -> Option<ModelSpec> {
+        Some(ModelSpec {
+            project: spec.project.as_ref().and_then(|text| fill(text).pop()),
+            ..spec.clone()
+        })
     }
 
     fn rule_count(spec: &ModelSpec) -> usize {
@@ -175,6 +188,10 @@ impl Protocol for Model {
             format!("no provider tool but {}", tools.join(", "))
         };
         format!("it uses {models}, {tools}, and no unknown field")
+    }
+
+    fn removes_header(rules: &Arc<ModelRules>, name: &HeaderName) -> bool {
+        rules.spec.project.is_some() && project::may_be_named_in(name)
     }
 
     fn metered_call(body: &ModelRequest) -> Option<&MeteredCall> {

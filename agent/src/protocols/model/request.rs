@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{
     api::{Api, Operation},
     contents::{ANY_MODEL, Asks, Contents, ToolUse},
+    project,
     usage::new_usage_reader,
     walk,
 };
@@ -47,6 +48,9 @@ impl ModelRequest {
         let root = format.named(shape).ok_or("its format is unknown")?;
         let mut contents = walk::read(format, root, json)?;
         list_models(&mut contents, api, operation, path_model)?;
+        if api == Api::Codeassist {
+            project::check_unambiguous(&contents.asks, operation)?;
+        }
         if contents
             .asks
             .models

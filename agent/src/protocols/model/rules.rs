@@ -2,6 +2,7 @@
 
 use super::{
     contents::{Asks, ToolUse},
+    project,
     spec::{ModelSpec, ProviderToolSpec, is_plain_domain},
 };
 use crate::{
@@ -33,6 +34,7 @@ impl ModelRules {
 
     /// The error's cause quotes only names from the request, so the run may be told.
     pub fn judge(&self, asks: &Asks) -> Result<(), ProxyError> {
+        project::judge(asks, self.spec.project.as_deref())?;
         let refuse = |code, cause| Err(ProxyError::in_own_message(code, cause));
         if let Some(model) = asks.models.iter().find(|model| !self.allows_model(model)) {
             return refuse(
@@ -107,6 +109,7 @@ pub fn only_narrows(old: &ModelSpec, new: &ModelSpec) -> bool {
     let ModelSpec {
         api,
         base_path,
+        project,
         models,
         provider_tools,
         extra_fields,
@@ -117,6 +120,7 @@ pub fn only_narrows(old: &ModelSpec, new: &ModelSpec) -> bool {
     });
     *api == old.api
         && *base_path == old.base_path
+        && *project == old.project
         && is_no_wider(models, &old.models)
         && tools_only_narrow
         && is_subset(extra_fields, &old.extra_fields)

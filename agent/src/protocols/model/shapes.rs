@@ -104,6 +104,8 @@ pub enum Role {
     OtherModel,
     /// Any value here lets the provider choose the model.
     AnyModel,
+    /// The Google Cloud project that serves the call.
+    Project,
     MaxOutput,
     Choices,
     Stream,

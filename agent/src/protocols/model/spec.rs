@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{api::Api, contents::PROVIDER_TOOLS};
+use super::{api::Api, contents::PROVIDER_TOOLS, project::check_project};
 use crate::{
     document::{Diagnostics, FieldPath, ValueError},
     rules::{Effect, rule::Rule},
@@ -24,6 +24,8 @@ pub struct ModelSpec {
     pub api: Option<Api>,
     /// What comes before the API's routes, such as `/v1`. By default, what the provider has.
     pub base_path: Option<String>,
+    /// The one Google Cloud project that a call may name. Only for `codeassist`, which needs it.
+    pub project: Option<String>,
     /// Names in which `*` stands for any text. All models by default.
     pub models: Option<Vec<String>>,
     /// What the provider may do for the run, such as `web_search`. Nothing by default.
@@ -70,7 +72,24 @@ impl ModelSpec {
             );
         }
         diagnostics.parse_each(&field.key("extraFields"), &self.extra_fields, check_field);
+        diagnostics.check(&field.key("project"), self.check_project_key());
         self.check_choices(field, diagnostics);
+    }
+
+    fn check_project_key(&self) -> Result<(), ValueError> {
+        let needs_project = self.api == Some(Api::Codeassist);
+        match (&self.project, needs_project) {
+            (Some(project), true) => check_project(project),
+            (None, true) => Err(ValueError::new(
+                "Code Assist needs the id of your Google Cloud project",
+                "write it like `project: acme-123`",
+            )),
+            (Some(_), false) => Err(ValueError::new(
+                "only `codeassist` takes a project",
+                "remove it",
+            )),
+            (None, false) => Ok(()),
+        }
     }
 
     /// Checks `models` and `providerTools`, which a preset also takes.
@@ -110,12 +129,14 @@ impl ModelSpec {
         let Self {
             api,
             base_path,
+            project,
             models,
             provider_tools,
             extra_fields,
         } = more;
         self.api = self.api.or(api);
         self.base_path = base_path.or(self.base_path.take());
+        self.project = self.project.take().or(project);
         self.models = models.or(self.models.take());
         self.provider_tools.extend(provider_tools);
         self.extra_fields.splice(..0, extra_fields);

@@ -171,6 +171,7 @@ pub fn strip_outbound(headers: &mut HeaderMap, service: &Service) {
         is_rerouting(name)
             || is_override(name)
             || (strips_credentials && is_credential_header(name))
+            || service.protocols.iter().any(|key| key.removes_header(name))
     });
 }
 

@@ -1,6 +1,6 @@
 # Google's Gemini API, also as Vertex takes it. `shapes.rs` explains this file. Google accepts each
 # field in snake case too, so a name is put into camel case before it is looked up here.
-request: &request
+request:
   text: [continuationToken, store]
   data: [labels, safetySettings]
   fields:
@@ -19,12 +19,21 @@ request: &request
 
 # Gemini Code Assist takes a request inside this.
 wrapper:
-  text: [enabledCreditTypes, project, userPromptId]
-  fields: {model: $model, request: wrappedRequest}
+  text: [enabledCreditTypes, userPromptId]
+  fields: {model: $model, project: $project, request: wrappedRequest}
 
+# It lacks the fields that name a resource, such as `cachedContent`, which may be in any project.
 wrappedRequest:
-  <<: *request
   text: [sessionId]
+  data: [labels, safetySettings]
+  fields:
+    contents: content
+    generationConfig: generationConfig
+    model: $model
+    serviceTier: $priceOption
+    systemInstruction: content
+    toolConfig: toolConfig
+    tools: tool
 
 embeddings:
   text: [autoTruncate, outputDimensionality, taskType, title]

@@ -54,7 +54,8 @@ fn the_formats_load_and_use_only_the_listed_provider_tools() {
 #[test]
 #[rustfmt::skip]
 fn a_request_in_code_assists_wrapper_is_judged_like_any_other() {
-    judges(Operation::GenerateWrappedContent, "{models: [m-*]}", &[
+    judges(Operation::GenerateWrappedContent, "{project: p, models: [m-*]}", &[
+        (r#""project": "q""#, "the project `q`"),
         (r#""project": "p", "user_prompt_id": "1", "request": {"session_id": "s", "contents": []}"#, "ok"),
         (r#""request": {"tools": [{"urlContext": {}}]}"#, "web_fetch"),
         (r#""request": {"contents": [{"parts": [{"fileData": {"fileUri": "u"}}]}]}"#, URL_SOURCES),
@@ -271,4 +272,11 @@ fn only_taking_rights_away_narrows() {
     ] {
         assert_eq!(only_narrows(&old, &spec(new)), narrows, "{new}");
     }
+}
+
+#[test]
+fn another_project_is_no_narrowing() {
+    let old = spec("{api: codeassist, project: a}");
+    assert!(only_narrows(&old, &old));
+    assert!(!only_narrows(&old, &spec("{api: codeassist, project: b}")));
 }
