@@ -150,6 +150,20 @@ pub fn peer_groups(socket: impl AsFd) -> io::Result<Vec<u32>> {
     Ok(groups)
 }
 
+/// A descriptor for the process at the other end of a Unix socket. It needs Linux 6.5.
+pub fn peer_pidfd(socket: impl AsFd) -> io::Result<OwnedFd> {
+    const SO_PEERPIDFD: i32 = 77;
+    let mut descriptor = [0; 4];
+    getsockopt(
+        socket.as_fd(),
+        libc::SOL_SOCKET,
+        SO_PEERPIDFD,
+        &mut descriptor,
+    )?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(i32::from_ne_bytes(descriptor)) })
+}
+
 /// How many of the bytes written to a TCP socket its peer has not acknowledged.
 pub fn unacknowledged_bytes(socket: impl AsFd) -> io::Result<u64> {
     let mut bytes: libc::c_int = 0;

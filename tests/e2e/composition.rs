@@ -243,3 +243,66 @@ fn a_run_with_no_file_is_given_flags_as_hints_then_and_later() {
         assert!(later.contains(hint), "no {hint} in {later}");
     }
 }
+
+#[test]
+fn the_users_own_programs_are_asked_with_nothing_of_the_project() {
+    let world = world();
+    let user = world.account(USER);
+    let planted = "echo 'import os; os.mkdir(os.path.expanduser(\"~/ran\"))' \
+                   > sitecustomize.py";
+    user.sh(&format!(
+        "{planted}; PYTHONPATH=$PWD postern init --with python || true"
+    ))
+    .ok();
+    assert!(!user.home.join("ran").exists());
+
+    for (setting, preset) in [
+        ("NPM_CONFIG_USERCONFIG=.npmrc", "npm"),
+        ("NPM_CONFIG_USERCONFIG=~/link/.npmrc", "npm"),
+        ("CARGO_HOME=$PWD/.cargo", "cargo"),
+    ] {
+        let script = format!("ln -sfn $PWD ~/link; {setting} postern init --force --with {preset}");
+        user.sh(&script)
+            .exits(2)
+            .complains("leads into the project");
+    }
+}
+
+#[test]
+fn a_run_cannot_widen_the_next_by_a_link_or_an_unnoticed_policy() {
+    let world = world();
+    let user = world.operator(USER);
+    let _daemon = world.daemon();
+    user.sh("mkdir -p a/data ~/private; postern init --host-port 1 --read a/data")
+        .ok();
+    user.sh("postern run --policy postern.yaml sh -c 'mv a b; mkdir a; ln -s ~/private a/data'")
+        .ok();
+    user.sh("postern run --policy postern.yaml true")
+        .exits(125)
+        .complains("a run could have made it");
+
+    let edit = "sh -c 'echo >> postern.yaml'";
+    user.sh(&format!("postern run --host-port 1 {edit}"))
+        .complains("changed postern.yaml (Postern policy)");
+    user.sh(&format!(
+        "ANTHROPIC_API_KEY=$USERS_KEY postern run --profile claude {edit}"
+    ))
+    .complains("Read-only file system");
+}
+
+#[test]
+fn a_login_or_a_token_outside_the_home_is_hidden_too() {
+    let world = world();
+    let user = world.operator(USER);
+    let _daemon = world.daemon();
+    world.sh(&format!("mount -t tmpfs -o uid={USER},mode=755 tmpfs /mnt"));
+    let finished = user.sh(r#"
+        mkdir /mnt/claude /mnt/gh; export CLAUDE_CONFIG_DIR=/mnt/claude GH_CONFIG_DIR=/mnt/gh
+        export NPM_CONFIG_USERCONFIG=/mnt/npmrc GH_TOKEN=$USERS_KEY
+        echo '{"claudeAiOauth": {"accessToken": "a-token-of-the-login"}}' > /mnt/claude/.credentials.json
+        printf 'registry=https://own.test\n//own.test/:_authToken=a-token-of-npms-own' > /mnt/npmrc
+        echo a-token-of-ghs > /mnt/gh/hosts.yml; echo a-token-in-sight > /mnt/other
+        postern run --profile claude --with npm --with github --repo acme/site \
+            sh -c 'grep -rh a-token /mnt; true'"#);
+    assert_eq!(finished.ok(), "a-token-in-sight");
+}

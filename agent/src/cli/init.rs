@@ -14,7 +14,7 @@ use super::{
     policy_yaml, run::SandboxArguments,
 };
 use crate::{
-    config::Config,
+    config::{Config, USUAL_POLICY_FILE},
     learn::OutputFile,
     policy::spec::{PolicySpec, SandboxSpec},
     sandbox::User,
@@ -33,7 +33,7 @@ pub struct Arguments {
     #[command(flatten)]
     sandbox: SandboxArguments,
     /// Where to write the policy
-    #[arg(long, short, value_name = "FILE", default_value = "postern.yaml")]
+    #[arg(long, short, value_name = "FILE", default_value = USUAL_POLICY_FILE)]
     output: PathBuf,
     /// Replace the output file if it exists
     #[arg(long)]

@@ -2,6 +2,8 @@
 //!
 //! The git remote gives the repository. It never gives the host to which the token goes.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
 
@@ -73,7 +75,7 @@ pub fn github(request: &Request) -> Result<Part> {
             "upstream": target.upstream,
         });
     }
-    let part = Part::new(json!({
+    let mut part = Part::new(json!({
         "credentials": credentials,
         "services": {"github": service},
         "sandbox": {
@@ -81,6 +83,7 @@ pub fn github(request: &Request) -> Result<Part> {
             "env": [format!("GH_HOST={host}"), "GH_NO_UPDATE_NOTIFIER=1", "GH_TELEMETRY=false"],
         },
     }))?;
+    hide_settings(&mut part, "GH_CONFIG_DIR", "gh", request.user);
     let remedy = format!("set {}, or run `gh auth login`", variables[0]);
     target.complete(part, token, request.access, &remedy)
 }
@@ -113,7 +116,7 @@ pub fn gitlab(request: &Request) -> Result<Part> {
             });
         }
     }
-    let part = Part::new(json!({
+    let mut part = Part::new(json!({
         "credentials": credentials,
         "services": services,
         "sandbox": {
@@ -121,8 +124,19 @@ pub fn gitlab(request: &Request) -> Result<Part> {
             "env": [format!("GITLAB_HOST={host}"), "GLAB_CHECK_UPDATE=false", "GLAB_SEND_TELEMETRY=false"],
         },
     }))?;
+    hide_settings(&mut part, "GLAB_CONFIG_DIR", "glab-cli", request.user);
     let remedy = "set GITLAB_TOKEN, or run `glab auth login`";
     target.complete(part, token, request.access, remedy)
+}
+
+/// Hides the settings of the forge's own program, which are in `variable` or in the usual `folder`.
+fn hide_settings(part: &mut Part, variable: &str, folder: &str, user: &User) {
+    let usual = match first_variable(&["XDG_CONFIG_HOME"]) {
+        Some((_, path)) => PathBuf::from(path),
+        None => user.home.join(".config"),
+    };
+    let chosen = first_variable(&[variable]).map(|(_, path)| path.into());
+    part.hide_unless_in_home(&chosen.unwrap_or(usual.join(folder)), user);
 }
 
 impl Target {

@@ -1,6 +1,6 @@
 //! `--with npm`: the registries and tokens in the user's own `.npmrc`, or else npm's default.
 
-use std::{collections::BTreeMap, env, path::PathBuf, sync::LazyLock};
+use std::{collections::BTreeMap, env, path::Path, sync::LazyLock};
 
 use anyhow::{Context, Result};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{
     part::Part,
-    programs::{ask, first_variable},
+    programs::{ask, first_variable, settings_path},
     registry::{Login, Registry, not_found},
 };
 use crate::{config::Config, document, files, sandbox::User};
@@ -26,7 +26,9 @@ const REGISTRY_VARIABLES: [&str; 4] = [
 struct Settings(BTreeMap<String, String>);
 
 pub fn npm(user: &User, config: &Config) -> Result<Part> {
-    let settings = Settings::read(user)?;
+    let variables = ["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"];
+    let settings_file = settings_path(&variables, ".npmrc", user)?;
+    let settings = Settings::read(&settings_file)?;
     let from_environment = first_variable(&["npm_config_registry", "NPM_CONFIG_REGISTRY"]);
     let chosen = from_environment
         .map(|(_, url)| url)
@@ -61,19 +63,16 @@ pub fn npm(user: &User, config: &Config) -> Result<Part> {
         };
         registry.add_to(&mut part, &name, json!({"name": "npm@2"}), config)?;
     }
+    part.hide_unless_in_home(&settings_file, user);
     Ok(part)
 }
 
 impl Settings {
-    fn read(user: &User) -> Result<Self> {
-        let path = match first_variable(&["npm_config_userconfig", "NPM_CONFIG_USERCONFIG"]) {
-            Some((_, path)) => PathBuf::from(path),
-            None => user.home.join(".npmrc"),
-        };
-        let bytes = files::if_present(files::read_bounded(&path, document::MAX_BYTES))
+    fn read(path: &Path) -> Result<Self> {
+        let bytes = files::if_present(files::read_bounded(path, document::MAX_BYTES))
             .with_context(|| format!("cannot read {}", path.display()))?;
         let text = document::decode_text(&bytes.unwrap_or_default())
-            .map_err(|error| error.in_file(&path))?;
+            .map_err(|error| error.in_file(path))?;
         Ok(Self::parse(&text, |name| env::var(name).ok()))
     }
 

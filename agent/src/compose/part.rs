@@ -1,11 +1,11 @@
 //! What one `--with` flag adds to a run.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, path::Path};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::{config::Config, credentials::CallerSecrets, policy::spec::PolicySpec};
+use crate::{config::Config, credentials::CallerSecrets, policy::spec::PolicySpec, sandbox::User};
 
 const LOOPBACK_ADDRESSES: [&str; 2] = ["127.0.0.1", "::1"];
 const PRIVATE_RANGES: [&str; 5] = [
@@ -31,6 +31,16 @@ impl Part {
             secrets: CallerSecrets::default(),
             notices: Vec::new(),
         })
+    }
+
+    /// For a file or folder that may hold a token. The run has a home of its own, and can read the
+    /// rest of the machine.
+    pub fn hide_unless_in_home(&mut self, path: &Path, user: &User) {
+        if let Ok(path) = path.canonicalize()
+            && !path.starts_with(&user.home)
+        {
+            self.spec.sandbox.get_or_insert_default().hide.push(path);
+        }
     }
 }
 

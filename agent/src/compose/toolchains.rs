@@ -1,13 +1,13 @@
 //! `--with python`, `--with cargo` and `--with go`.
 
-use std::{env, path::PathBuf, process::Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::{
     part::Part,
-    programs::{ask, first_variable, output_of, users_program},
+    programs::{ask, first_variable, output_of, settings_path, users_program},
     registry::{Registry, not_found, problem},
 };
 use crate::{config::Config, document, files, sandbox::User};
@@ -98,7 +98,7 @@ pub fn go(user: &User, config: &Config) -> Result<Part> {
 }
 
 pub fn cargo(user: &User, config: &Config) -> Result<Part> {
-    let cargo_home = env::var_os("CARGO_HOME").map_or(user.home.join(".cargo"), PathBuf::from);
+    let cargo_home = settings_path(&["CARGO_HOME"], ".cargo", user)?;
     let settings_file = cargo_home.join("config.toml");
     let bytes = files::if_present(files::read_bounded(&settings_file, document::MAX_BYTES))?;
     let text = document::decode_text(&bytes.unwrap_or_default())?;
@@ -156,10 +156,7 @@ fn cargos_default_index(user: &User) -> Option<String> {
         .args(["info", "--color", "never", "libc"])
         .env("CARGO_HOME", empty_home.path())
         .env("CARGO_HTTP_PROXY", "none://none")
-        .env("CARGO_NET_OFFLINE", "false")
         .env("CARGO_NET_RETRY", "0")
-        .env_remove("NO_PROXY")
-        .env_remove("no_proxy")
         .stderr(Stdio::piped());
     let message = String::from_utf8(cargo.output().ok()?.stderr).ok()?;
     let mut quoted_texts = message.split('`');

@@ -18,5 +18,7 @@ pub use audit::AuditConfig;
 pub use node::{Config, DEFAULT_FILE, DEFAULT_SOCKET, DEFAULT_STATE_DIR};
 pub use operators::Operator;
 pub use permissions::Permission;
-pub use policy_draft::{PolicyDraft, UnreadablePolicy, inline_files, read_document};
+pub use policy_draft::{
+    PolicyDraft, USUAL_POLICY_FILE, UnreadablePolicy, inline_files, read_document,
+};
 pub use spec::Mutation;

@@ -18,6 +18,9 @@ use crate::{
     text,
 };
 
+/// The name that `postern init` gives a policy. No file is ever loaded just for having it.
+pub const USUAL_POLICY_FILE: &str = "postern.yaml";
+
 /// The error for a policy file that cannot be read from disk.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot read {}: {error}", path.display())]

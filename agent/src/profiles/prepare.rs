@@ -76,7 +76,7 @@ impl Preparation<'_> {
         let search_path = SearchPath::of_user(home, first_word, &writable);
         let program = find_command(first_word, &search_path)?;
         self.share_software(&program, &search_path, mounts);
-        self.check_shares(mounts)?;
+        self.keep_logins_out(mounts)?;
 
         let path_variable = search_path.to_variable()?;
         self.mount_kept_home(&accounts, &path_variable, mounts)?;
@@ -107,8 +107,8 @@ impl Preparation<'_> {
         })
     }
 
-    /// Hiding a login would not do: the agent renames a new file over it at each refresh.
-    fn check_shares(&self, mounts: &MountPlan) -> Result<()> {
+    /// Hiding a login's file would not do: the agent renames a new file over it at each refresh.
+    fn keep_logins_out(&self, mounts: &mut MountPlan) -> Result<()> {
         let logins = self.spec.accounts.iter().flat_map(|it| &it.login);
         for login in logins {
             let Ok(file) = user_paths::expand(&login.file, &self.user.home).canonicalize() else {
@@ -124,6 +124,12 @@ impl Preparation<'_> {
                     path.display(),
                     file.display()
                 );
+            }
+            // The run has a home of its own, and can read the rest of the machine.
+            if let Some(folder) = file.parent()
+                && !folder.starts_with(&self.user.home)
+            {
+                mounts.hidden.push(folder.to_owned());
             }
         }
         Ok(())

@@ -15,7 +15,7 @@ use super::{
     walk::{Survey, Walk, is_project_folder},
     writable::Writable,
 };
-use crate::{audit::ChangedFile, text::sha256};
+use crate::{audit::ChangedFile, config::USUAL_POLICY_FILE, text::sha256};
 
 const MAX_REPORTED: usize = 10_000;
 
@@ -26,10 +26,11 @@ const CONTAINER: &str = "dev container";
 const PACKAGE: &str = "package scripts";
 const PACKAGE_MANAGER: &str = "package manager settings";
 const HOOK: &str = "git hook";
+const POLICY: &str = "Postern policy";
 const AGENT: &str = "agent settings";
 
 /// Each kind of file, with the names that it has in any folder.
-const FILES: [(&str, &[&str]); 8] = [
+const FILES: [(&str, &[&str]); 9] = [
     (
         CI,
         &[
@@ -40,6 +41,7 @@ const FILES: [(&str, &[&str]); 8] = [
             "bitbucket-pipelines.yml",
         ],
     ),
+    (POLICY, &[USUAL_POLICY_FILE]),
     (SHELL, &[".envrc", "mise.toml", ".mise.toml"]),
     (EDITOR, &[".nvim.lua", ".exrc", ".dir-locals.el"]),
     (CONTAINER, &[".devcontainer.json"]),

@@ -104,6 +104,16 @@ fn a_caller_with_another_view_of_the_machine_gets_no_sandbox() {
 }
 
 #[test]
+fn a_confined_caller_gets_no_sandbox() {
+    let world = world();
+    world.policy("");
+    let alice = world.operator(ALICE);
+    let _daemon = world.daemon();
+    let confined = alice.sh(&format!("setpriv --no-new-privs {RUN} true"));
+    confined.exits(125).complains("is confined");
+}
+
+#[test]
 fn a_user_cannot_be_another_or_touch_anothers_run() {
     let world = world();
     world.policy("");

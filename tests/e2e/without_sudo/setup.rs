@@ -84,3 +84,19 @@ fn setup_starts_a_daemon_that_no_user_can_replace_and_adds_each_user_once() {
         .exits(1)
         .complains("--user");
 }
+
+#[test]
+fn the_daemons_program_is_not_put_where_users_can_write() {
+    let world = world();
+    let alice = world.account(ALICE);
+    world.sh(&format!(
+        "mount -t tmpfs -o mode=777 tmpfs /usr/local/bin; mount -t tmpfs -o mode=755 tmpfs /usr/libexec
+        cp /run/bin/postern {}",
+        alice.home.display()
+    ));
+    let _stop = StopDaemon(&world);
+    finish(&mut setup_as(&world, ALICE)).ok();
+    let pid = daemon_pid(&world).unwrap();
+    let program = fs::read_link(format!("/proc/{pid}/exe")).unwrap();
+    assert_eq!(program.to_str(), Some("/usr/libexec/postern/postern"));
+}

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io,
     os::fd::AsFd,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, mpsc},
     thread,
 };
@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cli::{hints::FROM_FLAGS_LABEL, output::print_notice, runtime::start_runtime},
-    config::Config,
+    config::{Config, USUAL_POLICY_FILE},
     credentials::{BadSecret, CallerSecrets, Keyring, SecretStore, Unavailable},
     daemon::api::CreateRun,
     enroll::trust,
@@ -150,6 +150,7 @@ fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
     let policy = &launch.policy.compiled;
     let mut policy_for_daemon = policy.spec.clone();
     let mut settings = policy_for_daemon.sandbox.take().unwrap_or_default();
+    view::check_links(&settings, user)?;
     settings.extend(launch.command.sandbox.to_spec());
     if !policy.inbound.is_empty() {
         print_notice(
@@ -165,6 +166,10 @@ fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
         let prepared = chosen.prepare(user, &launch.command.words, &mut mounts, config)?;
         found_secrets.extend(prepared.secrets.clone());
         profile = Some(prepared);
+        // A later run may be given this file.
+        mounts
+            .read_only
+            .extend(Path::new(USUAL_POLICY_FILE).canonicalize());
     }
 
     let secret_files = match launch.served {

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::{
     config::Config,
@@ -69,13 +69,41 @@ pub fn mount_plan(
     })
 }
 
-/// `verb` says, for an error, what was to be done with the path.
-fn resolve(path: &Path, user: &User, verb: &str) -> Result<PathBuf> {
-    let expanded = match path.strip_prefix("~") {
+/// Fails if one of the paths that a policy shares leaves a writable folder by a link. A cloned
+/// repository or an earlier run may have put the link there.
+pub fn check_links(settings: &SandboxSpec, user: &User) -> Result<()> {
+    let mut writable = vec![env::current_dir()?];
+    for path in &settings.write {
+        writable.push(resolve(path, user, "share")?);
+    }
+    for path in settings.read.iter().chain(&settings.write) {
+        let target = resolve(path, user, "share")?;
+        let path = expand_home(path, user);
+        for link in path.ancestors().filter(|it| it.is_symlink()) {
+            let folder = link.with_file_name("").canonicalize()?;
+            let leaves = |top: &PathBuf| folder.starts_with(top) && !target.starts_with(top);
+            ensure!(
+                !writable.iter().any(leaves),
+                "the link {} leads to {}, and a run could have made it: if you mean to share that, \
+                 write its own path in the policy",
+                link.display(),
+                target.display()
+            );
+        }
+    }
+    Ok(())
+}
+
+fn expand_home(path: &Path, user: &User) -> PathBuf {
+    match path.strip_prefix("~") {
         Ok(below_home) => user.home.join(below_home),
         Err(_) => path.to_owned(),
-    };
-    expanded
+    }
+}
+
+/// `verb` says, for an error, what was to be done with the path.
+fn resolve(path: &Path, user: &User, verb: &str) -> Result<PathBuf> {
+    expand_home(path, user)
         .canonicalize()
         .with_context(|| format!("cannot {verb} {}", path.display()))
 }

@@ -36,6 +36,8 @@ const UNIT_FILE: &str = "/etc/systemd/system/postern.service";
 const SYSTEMD_RUNTIME_FOLDER: &str = "/run/systemd/system";
 /// Where [`UNIT`] expects the program.
 const INSTALLED_PROGRAM: &str = "/usr/local/bin/postern";
+/// For a machine on which users can write in `/usr/local/bin`, such as a CI runner.
+const PRIVATE_PROGRAM: &str = "/usr/libexec/postern/postern";
 /// Longer than a daemon's default `drain`.
 const TIMEOUT: Duration = Duration::from_secs(40);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -83,25 +85,32 @@ pub fn start(config: &Config) -> Result<String> {
 /// This program, at a path that only root can change. Whoever can replace the daemon's program is
 /// root, so one in a user's home is copied.
 fn program_for_root() -> Result<PathBuf> {
-    const WRITABLE_BY_OTHERS: u32 = 0o022;
     let own = env::current_exe()?;
-    let is_roots = |path: &Path| {
-        let file = path.metadata();
-        file.is_ok_and(|file| file.uid() == 0 && file.mode() & WRITABLE_BY_OTHERS == 0)
-    };
-    let installed = Path::new(INSTALLED_PROGRAM);
+    // The path goes into the unit as it is.
     let is_plain_word = own.to_str().is_some_and(|path| {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-./_".contains(&byte);
         path.bytes().all(is_plain)
     });
-    if own == installed || (is_plain_word && own.ancestors().all(is_roots)) {
+    if is_plain_word && is_roots_alone(&own) {
         return Ok(own);
     }
+    let mut places = [INSTALLED_PROGRAM, PRIVATE_PROGRAM]
+        .map(Path::new)
+        .into_iter();
+    let place = places.find(|path| is_roots_alone(&path.with_file_name("")));
+    let place = place.context("others than root can write in /usr: install Postern elsewhere")?;
     let bytes = fs::read("/proc/self/exe")?;
-    if files::if_present(fs::read(installed))?.as_ref() != Some(&bytes) {
-        install(&bytes, installed).with_context(|| format!("cannot write {INSTALLED_PROGRAM}"))?;
+    if !is_roots_alone(place) || files::if_present(fs::read(place))?.as_ref() != Some(&bytes) {
+        install(&bytes, place).with_context(|| format!("cannot write {}", place.display()))?;
     }
-    Ok(installed.to_owned())
+    Ok(place.to_owned())
+}
+
+/// Whether only root can change `path` and the folders above it, as far as they exist.
+fn is_roots_alone(path: &Path) -> bool {
+    const WRITABLE_BY_OTHERS: u32 = 0o022;
+    let mut existing = path.ancestors().filter_map(|path| path.metadata().ok());
+    existing.all(|file| file.uid() == 0 && file.mode() & WRITABLE_BY_OTHERS == 0)
 }
 
 fn install(program: &[u8], path: &Path) -> io::Result<()> {

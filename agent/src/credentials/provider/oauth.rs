@@ -273,15 +273,16 @@ impl<'a> OAuthClient<'a> {
         original_token: &Secret,
     ) -> Result<GrantLock<'c>, FetchError> {
         // In a cluster, someone who knows a spent refresh token must not get its successor by
-        // writing the spent token into a Secret of their own.
-        let cluster_secret = match &context.credential.source.local {
+        // writing the spent token into a Secret of their own. Nor may a caller who brings it.
+        let owner = match &context.credential.source.local {
             LocalSource::Kubernetes { name, .. } => name.as_str(),
+            LocalSource::Caller(_) => "a caller",
             _ => "",
         };
         let identity = [
             &self.endpoint.url,
             &self.client_id,
-            cluster_secret,
+            owner,
             original_token.text(),
         ];
         context

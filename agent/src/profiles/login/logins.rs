@@ -36,8 +36,12 @@ impl Logins {
         let mut secrets = CallerSecrets::default();
         for login in self.renewals.lock().iter_mut() {
             let file = self.user.act(|| login.read())?;
-            if file.is_some_and(|file| file.expires_within(START_MARGIN)) {
-                self.renew_if_due(login, config)?;
+            // Tokens that could not be saved must not be dropped. `keep_fresh` tries again.
+            if file.is_some_and(|file| file.expires_within(START_MARGIN))
+                && let Err(error) = self.renew_if_due(login, config)
+                && !login.has_unsaved_tokens()
+            {
+                return Err(error);
             }
             self.add_token(login, &mut secrets)?;
         }
@@ -85,7 +89,10 @@ impl Logins {
             return Ok(());
         }
         // Under sudo, only root may be able to read the corporate proxy's password.
-        let network = config.dialler_settings()?;
+        let network = config.dialler_settings().context(
+            "refreshing a login takes the node's `proxy`, whose password you may not read. Use \
+             sudo, or start the agent once without Postern",
+        )?;
         self.user.act(|| login.renew(network)).with_context(|| {
             format!(
                 "cannot refresh your `{}` login (if this lasts, start the agent without Postern, \

@@ -4,6 +4,7 @@
 //! file is the only truth: it is read again under the agent's locks, and written before they go.
 
 use std::{
+    io::Write,
     path::PathBuf,
     time::{Duration, SystemTime},
 };
@@ -29,6 +30,7 @@ const RENEWAL_MARGIN: Duration = Duration::from_mins(5);
 /// The pause after an attempt. It doubles with each failure.
 const MIN_PAUSE: Duration = Duration::from_secs(5);
 const MAX_PAUSE: Duration = Duration::from_mins(5);
+const ROOM_FOR_LONGER_TOKENS: usize = 16 << 10;
 
 /// One of the user's logins. All of its methods must be called with the user's rights.
 pub struct Renewal {
@@ -84,6 +86,10 @@ impl Renewal {
         SystemTime::now() >= self.next_attempt && (self.unsaved.is_some() || is_due())
     }
 
+    pub fn has_unsaved_tokens(&self) -> bool {
+        self.unsaved.is_some()
+    }
+
     fn read_if_due(&self) -> Result<Option<LoginFile>> {
         let file = self.read()?;
         Ok(file.filter(|file| file.expires_within(RENEWAL_MARGIN)))
@@ -110,7 +116,9 @@ impl Renewal {
         };
         // New tokens that could not be saved would leave the user with a spent one.
         let folder = file.path.parent().unwrap_or(&file.path);
+        let room = vec![0; file.path.metadata()?.len() as usize + ROOM_FOR_LONGER_TOKENS];
         NamedTempFile::new_in(folder)
+            .and_then(|mut probe| probe.write_all(&room))
             .with_context(|| format!("cannot write in {}", folder.display()))?;
 
         let grant = Grant::new(refresh, &file, &self.program)?;

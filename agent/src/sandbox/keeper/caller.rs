@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use procfs::process::{Limit, LimitValue, Process};
 use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
     fs::Mode,
     net::sockopt::socket_peercred,
     process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit, umask},
@@ -37,8 +38,10 @@ impl Caller {
         let pid = credentials.pid.as_raw_pid();
         let process = Process::new(pid)?;
         check_same_view(pid)?;
+        check_not_confined(&process)?;
         // `process` is an open folder. If it still answers, the pid has meant this process all along.
-        ensure!(process.status()?.euid == uid, "the caller has gone");
+        let is_the_peer = process.status()?.euid == uid && !has_exited(connection)?;
+        ensure!(is_the_peer, "the caller has gone");
         Ok(Self {
             uid,
             gid: credentials.gid.as_raw(),
@@ -96,6 +99,41 @@ fn check_same_view(pid: i32) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Whether the process that connected has ended, so that its pid may now be another's. Before Linux
+/// 6.5 this cannot be told, and the check of the uid has to do.
+fn has_exited(connection: &UnixStream) -> Result<bool> {
+    let process = match sys::peer_pidfd(connection) {
+        Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => return Ok(false),
+        result => result.context("the caller has gone")?,
+    };
+    let at_once = Timespec::default();
+    Ok(poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&at_once))? > 0)
+}
+
+/// The command could not be given the caller's own seccomp filters, Landlock rules or security
+/// label. The first two take `no_new_privs`, unless whatever started the daemon has them too.
+fn check_not_confined(caller: &Process) -> Result<()> {
+    let daemon = Process::new(Process::myself()?.stat()?.ppid)?;
+    // The daemon's own service sets `no_new_privs`. A daemon that is process 1 has no parent.
+    let starter = Process::new(daemon.stat()?.ppid).unwrap_or(daemon);
+    let has_more_limits = caller.status()?.nonewprivs > starter.status()?.nonewprivs;
+
+    let label = security_label(caller);
+    let is_enforced = !label.contains("unconfined") && !label.contains("(complain)");
+    let has_other_label = is_enforced && label != security_label(&starter);
+    ensure!(
+        !has_more_limits && !has_other_label,
+        "this process is confined, by `no_new_privs`, AppArmor or SELinux, and the daemon would \
+         free its command: start it from an ordinary terminal"
+    );
+    Ok(())
+}
+
+/// Empty if the kernel has neither AppArmor nor SELinux.
+fn security_label(process: &Process) -> String {
+    fs::read_to_string(format!("/proc/{}/attr/current", process.pid)).unwrap_or_default()
 }
 
 /// A hard limit is never raised, which the daemon may not be able to do.

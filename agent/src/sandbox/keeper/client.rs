@@ -45,8 +45,10 @@ impl KeeperClient {
             "the daemon is another version of Postern: run `sudo postern setup` again"
         );
 
-        control::send_descriptors(&client.0, &streams)?;
-        control::send(&client.0, &blueprint)?;
+        // This fails if the keeper has refused already, and its answer then says why.
+        if control::send_descriptors(&client.0, &streams).is_ok() {
+            let _ = control::send(&client.0, &blueprint);
+        }
         let pid = control::receive_answer(&client.0)?;
         let mut descriptors = control::receive_descriptors(&client.0)?.into_iter();
         let started = Started {

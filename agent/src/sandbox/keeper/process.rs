@@ -89,6 +89,15 @@ pub fn keep() -> Result<()> {
 }
 
 fn start_sandbox(connection: &UnixStream) -> Result<Kept> {
+    let caller = Caller::of(connection)?;
+    let callers_cgroup = caller.cgroup(&Hierarchy::find()?)?;
+    let cgroup_guard = CgroupGuard::below(&callers_cgroup)?;
+    cgroup_guard.set_owner(caller.uid)?;
+    // Only now, as the caller may be able to freeze its cgroup, and the guard has taken a lock that
+    // every user's runs need.
+    caller.take_on_circumstances(&callers_cgroup)?;
+
+    // After that, so that what the caller sends counts against its own memory.
     connection.set_read_timeout(Some(REQUEST_TIMEOUT))?;
     let streams = control::receive_streams(connection)?;
     let mut blueprint: Blueprint = control::receive(connection)?;
@@ -97,14 +106,6 @@ fn start_sandbox(connection: &UnixStream) -> Result<Kept> {
         matches!(blueprint.job, Job::Command(_)),
         "only a command can be asked for"
     );
-
-    let caller = Caller::of(connection)?;
-    let callers_cgroup = caller.cgroup(&Hierarchy::find()?)?;
-    let cgroup_guard = CgroupGuard::below(&callers_cgroup)?;
-    cgroup_guard.set_owner(caller.uid)?;
-    // Only now, as the caller may be able to freeze its cgroup, and the guard has taken a lock that
-    // every user's runs need.
-    caller.take_on_circumstances(&callers_cgroup)?;
     blueprint.user.uid = caller.uid;
     blueprint.user.gid = caller.gid;
     blueprint.user.groups = caller.groups;
