@@ -81,6 +81,8 @@ fn print_results(results: &[ProbeResult]) -> Result<()> {
     }
     if all_passed(results) {
         print_line("This machine can enforce.")
+    } else if !rustix::process::geteuid().is_root() {
+        print_line("Only root can tell whether this machine can enforce: use sudo.")
     } else {
         print_line("This machine cannot enforce.")
     }

@@ -3,16 +3,19 @@
 //! It uses the proxy's own evaluator, and needs no root, no secret and no network.
 
 use std::{
+    io,
     net::IpAddr,
     path::{Path, PathBuf},
 };
 
 use anyhow::Result;
 use clap::Args;
+use tempfile::NamedTempFile;
 
 use super::{
     arguments::{FormatArguments, PolicyArguments},
     hints::Hints,
+    log_store::LogStore,
     output::{print_json, print_line},
     policy_file::{compile_context, load_policy},
 };
@@ -110,7 +113,11 @@ fn print_field(label: &str, value: &str) -> Result<()> {
 
 /// Returns 1 if any verdict changes, and otherwise 0.
 fn explain_log(arguments: &Arguments, log: &Path, config: &Config) -> Result<u8> {
-    let log = find_log(log, config);
+    let copy = fetch_from_daemon(log, config)?;
+    let log = match &copy {
+        Some(copy) => copy.path().to_owned(),
+        None => find_log(log, config),
+    };
     let context = compile_context(config, arguments.daemon)?;
     let file = &arguments.policy.policy;
     let overrides = || arguments.policy.parameters();
@@ -121,6 +128,19 @@ fn explain_log(arguments: &Arguments, log: &Path, config: &Config) -> Result<u8>
         print_report(&report)?;
     }
     Ok(u8::from(report.changed.total > 0))
+}
+
+/// A copy of the log, if `path_or_id` is an id and only the daemon can read the state folder.
+fn fetch_from_daemon(path_or_id: &Path, config: &Config) -> Result<Option<NamedTempFile>> {
+    if !path_or_id.is_file()
+        && let Some(Ok(id)) = path_or_id.to_str().map(str::parse::<Name>)
+        && let Ok(store @ LogStore::Daemon { .. }) = LogStore::find(None, config)
+    {
+        let mut copy = NamedTempFile::new()?;
+        io::copy(&mut store.open(&id)?, &mut copy)?;
+        return Ok(Some(copy));
+    }
+    Ok(None)
 }
 
 /// `--replay` takes the path of a log, or the id of a run in the default workspace.

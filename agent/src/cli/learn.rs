@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 
 use super::{
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     config::Config,
     learn::{LearnedPolicy, Learner, OutputFile, StartingPolicy},
+    lock,
     profiles::Profile,
     runs::StateDir,
     text::Name,
@@ -56,6 +57,8 @@ pub fn learn(arguments: &Arguments, config: &Config) -> Result<u8> {
     let output = OutputFile::prepare(&arguments.output, arguments.force)?;
     let (learner, policy) = Learner::start(starting, parameters, context)?;
     let id = RunId::or_new(&arguments.id)?;
+    suggest_profile(&arguments.command);
+    lock::check_root().context("learning needs sudo, even with a daemon")?;
 
     print_notice(
         "LEARNING: THIS RUN MAY REACH ANY PUBLIC HOST, AND SEND IT ANYTHING THAT IT CAN READ.",
@@ -63,7 +66,6 @@ pub fn learn(arguments: &Arguments, config: &Config) -> Result<u8> {
     print_notice(
         "No credential goes to a new host. Learn only from a command and input that you trust.",
     );
-    suggest_profile(&arguments.command);
     let status = launch(Launch {
         id: &id,
         command: &arguments.command,

@@ -90,7 +90,7 @@ impl<'a> LogStore<'a> {
                 if matches!(path.try_exists(), Ok(false)) {
                     bail!(
                         "there is no log for `{id}` in {}: `postern audit list` shows those there \
-                         are",
+                         are. For a user's run without sudo, add --workspace user-NAME",
                         state.0.display()
                     );
                 }

@@ -121,6 +121,12 @@ fn models_line(models: &ModelTotals) -> Option<String> {
     if models.estimated_calls > 0 {
         line += &format!(" ({} call(s) estimated)", models.estimated_calls);
     }
+    if models.unauthorized_calls > 0 {
+        line += &format!(
+            ". The provider refused the key or login for {} of them",
+            models.unauthorized_calls
+        );
+    }
     Some(line)
 }
 
@@ -138,8 +144,12 @@ fn problem_line(problem: &Problem) -> String {
     if problem.count > 1 && !problem.is_about_a_name() {
         line += &format!(", and {} more like it", problem.count - 1);
     }
-    if let Some(hint) = &problem.hint {
-        line += &format!(". To allow it: {hint}.");
+    match &problem.hint {
+        Some(hint) if problem.was_allowed_later => {
+            line += &format!(", until `postern allow`. To allow it in every run: {hint}.");
+        }
+        Some(hint) => line += &format!(". To allow it: {hint}."),
+        None => {}
     }
     line
 }

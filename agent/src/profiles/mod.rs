@@ -11,7 +11,7 @@
 //! | `login/` | Holding and refreshing a subscription, outside the run |
 
 mod accounts;
-mod git_identity;
+mod git_settings;
 mod home;
 mod kept_files;
 mod login;

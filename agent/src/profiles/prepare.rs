@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::{
     accounts::{self, Account},
-    git_identity,
+    git_settings,
     home::KeptHome,
     login::{Logins, Renewal},
     search_path::SearchPath,
@@ -166,12 +166,14 @@ impl Preparation<'_> {
         }
         self.write_files(&kept, accounts)?;
 
-        let git_folder = Path::new(git_identity::FOLDER);
+        let git_folder = Path::new(git_settings::FOLDER);
         if !self.spec.keep.iter().any(|it| git_folder.starts_with(it)) {
             kept.keep(git_folder)?;
         }
-        let git_settings = git_identity::settings(home, project);
-        kept.replace(Path::new(git_identity::FILE), git_settings.as_bytes())?;
+        let settings = git_settings::settings(home, project);
+        kept.replace(Path::new(git_settings::FILE), settings.as_bytes())?;
+        let patterns = git_settings::ignored_patterns(home, project);
+        kept.replace(Path::new(git_settings::IGNORE_FILE), &patterns)?;
         kept.set_login_path(path_variable)?;
 
         for substitute in kept.substitutes {
@@ -217,7 +219,7 @@ impl Preparation<'_> {
             variables.insert(name.into(), value);
         }
 
-        let mut passed = git_identity::VARIABLES.to_vec();
+        let mut passed = git_settings::VARIABLES.to_vec();
         passed.extend(self.spec.pass_variables.iter().map(String::as_str));
         let gateways = accounts.iter().flat_map(|account| &account.spec.base_url);
         passed.extend(gateways.map(|gateway| gateway.variable.as_str()));

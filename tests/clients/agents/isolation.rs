@@ -111,3 +111,19 @@ fn git_has_the_users_identity_unless_the_repository_has_its_own() {
         "Dana \"D\" \\Dev\ndana@work.example\n0"
     );
 }
+
+#[test]
+fn git_commits_what_it_would_outside() {
+    let machine = Workstation::start();
+    machine.sh(
+        "git config --global user.name Dana; git config --global user.email d@example.com
+        git config --global core.excludesFile '~/ignored'; echo .idea > ~/ignored
+        git config --global filter.lfs.clean 'git-lfs clean -- %f'
+        git config --global core.autocrlf input
+        echo '*.bin filter=lfs' > .gitattributes",
+    );
+    let script = r"export GIT_CONFIG_NOSYSTEM=1
+        mkdir .idea; touch .idea/x; head -c 9999 /dev/zero > a.bin; printf 'a\r\n' > a.txt
+        git add -A; git ls-files .idea; git show :a.bin | grep size; git cat-file -s :a.txt";
+    assert_eq!(machine.run_script(script).ok(), "size 9999\n2");
+}

@@ -6,8 +6,9 @@ mod setup;
 
 use std::{fs, path::PathBuf};
 
+use http::Response;
 use nix::sys::signal::Signal;
-use postern_testkit::{Account, Running, World, eventually};
+use postern_testkit::{Account, Protocols, Running, World, eventually, full};
 use serde_json::json;
 
 use crate::world;
@@ -124,4 +125,60 @@ fn the_command_has_its_callers_cgroup_limits_and_umask() {
     assert_eq!(limits, "321\n0027\n19");
     let name = cgroup.0.file_name().unwrap().to_str().unwrap();
     assert!(place.contains(&format!("/{name}/postern-")), "{place}");
+}
+
+#[test]
+fn a_user_replays_their_own_run_and_is_told_what_needs_sudo() {
+    let world = world();
+    world.origin();
+    use_own_key(&world);
+    let alice = world.operator(ALICE);
+    let _daemon = world.daemon();
+    alice
+        .sh(&format!("{RUN} --id past curl -s https://api.test/"))
+        .ok();
+    world.policy("");
+    let replay = alice.sh("postern explain --policy $WORLD/policy.yaml --replay past");
+    assert!(replay.exits(1).stdout.contains("api.test"));
+
+    assert!(
+        alice
+            .sh("postern doctor")
+            .exits(1)
+            .stdout
+            .contains("use sudo")
+    );
+    let learning = alice.sh("postern learn true").exits(125);
+    assert!(!learning.complains("needs sudo").stderr.contains("LEARNING"));
+}
+
+#[test]
+fn the_summary_tells_of_a_wrong_key_and_of_what_was_allowed_meanwhile() {
+    let world = world();
+    world.serve(443, Protocols::Http1, async |_| {
+        Response::builder().status(401).body(full("{}")).unwrap()
+    });
+    world.policy(
+        "credentials:
+  key: {hosts: [api.test], secret: {env: USERS_KEY}, inject: bearer, UPSTREAM}
+services:
+  model: {host: api.test, credential: key, preset: {name: anthropic@2}}",
+    );
+    let alice = world.operator(ALICE);
+    let _daemon = world.daemon();
+    let mut run = shell(&alice, "told");
+    run.ask(r#"curl -s https://api.test/v1/messages -d '{"model": "m", "messages": []}'"#);
+    run.ask("curl -s https://docs.test/");
+    let refusal = json!({"event": "dns", "host": "docs.test"});
+    let number = alice.log_of("told").find(refusal)["id"].clone();
+    alice.sh(&format!("postern allow {number}")).ok();
+    run.finish().ok();
+
+    let summary = alice.sh("postern audit summary told").ok();
+    for words in [
+        "refused the key or login for 1 of them",
+        "until `postern allow`",
+    ] {
+        assert!(summary.contains(words), "no {words} in {summary}");
+    }
 }

@@ -59,6 +59,8 @@ pub struct ModelTotals {
     pub cost: f64,
     pub unpriced_calls: u64,
     pub estimated_calls: u64,
+    /// The calls that the provider answered with 401 or 403.
+    pub unauthorized_calls: u64,
 }
 
 /// A credential header that was removed from the requests to one host.
@@ -114,6 +116,8 @@ impl RunSummary {
     fn add_outcome(&mut self, outcome: &Record) {
         if let Some(usage) = &outcome.usage {
             self.models.add(usage);
+            let is_unauthorized = matches!(outcome.status, Some(401 | 403));
+            self.models.unauthorized_calls += u64::from(is_unauthorized);
         }
         match outcome.about.as_ref().map(Receipt::deserialize) {
             Some(Ok(Receipt::PullRequest(opened))) => push_if_room(&mut self.pull_requests, opened),

@@ -19,6 +19,8 @@ pub struct Problem {
     pub subject: String,
     pub audit_id: u64,
     pub count: u64,
+    /// Whether `postern allow` granted something on this host after the last of them.
+    pub was_allowed_later: bool,
     /// The change that would allow the first of them. The log does not hold it.
     pub hint: Option<String>,
     #[serde(skip)]
@@ -33,6 +35,13 @@ pub(super) struct Problems {
 }
 
 impl Problem {
+    fn is_grantable(&self) -> bool {
+        matches!(
+            self.code,
+            ErrorCode::HostNotAllowed | ErrorCode::PortNotAllowed | ErrorCode::RequestNotAllowed
+        )
+    }
+
     pub fn is_about_a_name(&self) -> bool {
         self.first.event == RecordKind::Dns
     }
@@ -41,6 +50,11 @@ impl Problem {
 impl Problems {
     pub fn add(&mut self, entry: Entry) {
         let record = entry.record;
+        if record.event == RecordKind::Operator && record.action.as_deref() == Some("allow") {
+            for group in &mut self.list {
+                group.was_allowed_later |= group.first.host == record.host && group.is_grantable();
+            }
+        }
         let Some((decision, code)) = record.problem() else {
             return;
         };
@@ -52,6 +66,7 @@ impl Problems {
         let is_same = |group: &&mut Problem| group.code == code && group.first.host == record.host;
         if let Some(group) = self.list.iter_mut().find(is_same) {
             group.count = group.count.saturating_add(count);
+            group.was_allowed_later = false;
         } else if self.list.len() < MAX_GROUPS {
             self.list.push(Problem {
                 decision,
@@ -59,6 +74,7 @@ impl Problems {
                 subject: record.subject_in_words(),
                 audit_id: entry.id,
                 count,
+                was_allowed_later: false,
                 hint: None,
                 first: record,
             });
