@@ -222,6 +222,11 @@ impl Folder {
         }
     }
 
+    /// Opens this folder in a way that `flock` accepts.
+    pub fn open_for_locking(&self) -> io::Result<File> {
+        self.open_below(Path::new(""), OFlags::DIRECTORY)
+    }
+
     /// Gives the owner back every right to this folder, which a run can take away.
     pub fn grant_owner_access(&self) -> io::Result<()> {
         let mode = calls::fstat(&self.0)?.st_mode;
@@ -290,6 +295,14 @@ pub fn busy() -> io::Error {
 /// The error for a file that is not what its name promises. Trying again is no use.
 pub fn unusable(reason: &str) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, reason)
+}
+
+/// Whether a file was in the way of a folder, or a folder in the way of a file.
+pub fn is_name_taken(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotADirectory | ErrorKind::IsADirectory
+    )
 }
 
 fn split(path: &Path) -> io::Result<(&Path, &OsStr)> {

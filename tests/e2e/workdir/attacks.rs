@@ -233,6 +233,12 @@ fn remotes_do_not_run_outside() {
     check_all(&[
         ("ext::", "", "git remote add origin \"ext::$EVIL\"", FETCH),
         (
+            "a URL as a remote's name",
+            "",
+            r#"git config "remote.ext::${EVIL}.prune" true"#,
+            "git fetch --all",
+        ),
+        (
             "uploadpack",
             ORIGIN,
             "git config remote.origin.uploadpack \"$EVIL\"",

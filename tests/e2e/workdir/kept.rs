@@ -8,7 +8,7 @@ const ORIGIN: &str = "git clone -q --bare . $REMOTES/app";
 const WITH_REMOTES: [&str; 2] = ["--write", "../remotes"];
 
 /// Each row has a setup outside, the run's work, a question outside, and its answer.
-fn check_all(rows: &[(&str, &str, &str, &str)]) {
+pub fn check_all(rows: &[(&str, &str, &str, &str)]) {
     for (setup, work, question, answer) in rows {
         let project = Project::new(setup);
         let finished = project.run(&WITH_REMOTES, work).exits(0);
@@ -37,6 +37,13 @@ fn history_and_the_index_are_kept() {
             "git branch -qD old a/b; git tag -d gone; git switch -qc a; git tag -am v1 v1",
             "git branch; git tag -n",
             "* a\n  main\nv1              v1",
+        ),
+        (
+            "git branch a; git branch b/c",
+            "git branch -m a a/b; git branch -m b/c b",
+            "git switch -q a/b; commit second; git switch -q b; commit third
+             git log --format=%s a/b",
+            "second\nfirst",
         ),
         (
             "echo 0 >first; git stash -qm zero",
@@ -221,7 +228,7 @@ fn each_side_sees_the_other_s_work_while_the_run_lasts() {
 }
 
 /// Postern is stopped while `work` is done inside, so none of it is merged, and then killed.
-fn kill_after(project: &Project, work: &str) {
+pub fn kill_after(project: &Project, work: &str) {
     let mut shell = project.shell(&WITH_REMOTES);
     shell.signal(Signal::SIGSTOP);
     shell.ask(work);

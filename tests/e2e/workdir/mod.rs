@@ -2,9 +2,12 @@
 
 mod attacks;
 mod changed_files;
+mod formats;
 mod kept;
 mod layouts;
+mod mishaps;
 mod new_repositories;
 mod project;
 mod refused;
 mod secrets;
+mod two_runs;

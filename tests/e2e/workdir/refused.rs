@@ -59,3 +59,44 @@ fn what_no_mount_can_guard_is_refused() {
         project.run(&unguarded, "true").exits(0);
     }
 }
+
+#[test]
+fn a_run_cannot_lead_git_or_the_next_run_to_other_files() {
+    let project = Project::new("commit second");
+    let script = "echo ref: commondir >.git/ORIG_HEAD; echo junk >.git/shallow
+        mkdir .git/reftable; touch .git/reftable/tables.list";
+    project.run(&[], script).exits(0);
+    project
+        .outside("git reset -q HEAD~; git log; test ! -e .git/commondir; test ! -e .git/reftable");
+}
+
+#[test]
+fn settings_cannot_grow_until_the_next_run_overlooks_the_hooks() {
+    // A key with no value is written back as `KEY = true`.
+    let many_values = "(echo [color]; yes a | head -200000) >>.git/config";
+    let many_keys = "(echo [color]; seq -f a%g 60000) >>.git/config";
+    for script in [many_values, many_keys] {
+        let project = Project::new("git config core.hooksPath hooks");
+        let finished = project.run(&[], script).exits(0);
+        project.run(&[], "plant hooks/pre-commit").exits(0);
+        project.outside("commit second");
+        assert!(!project.is_marked(), "{script}");
+        finished.complains("not kept: `.git/config`");
+    }
+}
+
+#[test]
+fn the_user_is_told_of_folders_that_go_with_the_copy() {
+    let project = Project::new("");
+    let script = "mkdir .git/tool; git init -q --bare .git/modules/tools/hooks";
+    let finished = project.run(&[], script).exits(0);
+    finished.complains("not kept: `.git/modules/tools/hooks`, `.git/tool`");
+}
+
+#[test]
+fn git_annex_cannot_move_files_into_a_copy() {
+    let project = Project::new("mkdir .git/annex; echo precious >data");
+    let finished = project.run(&[], "mv data .git/annex").exits(1);
+    finished.complains("git-annex needs --no-git-guard");
+    assert_eq!(project.outside("cat data"), "precious");
+}

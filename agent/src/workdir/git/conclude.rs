@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     disarm::{Disarmer, disarmed_name},
-    merge::Phase,
+    merge::{NewGitlinks, Phase},
     report::Report,
     state::{PrivateFolder, Purpose},
     store::Store,
@@ -44,31 +44,80 @@ pub fn conclude(
     let is_disarmed = disarmer.sweep(has_run_ended, report) && is_all_in_reach;
 
     // 3. Merge, now with the gitlinks that lead git into those repositories.
+    let gitlinks = if is_disarmed {
+        NewGitlinks::Stage
+    } else {
+        NewGitlinks::Discard
+    };
     for (mut store, result) in stores.into_iter().zip(results) {
-        let merged = merge_patiently(&mut store, Phase::Ended { is_disarmed }, writable, report);
+        let repository = store.repository.clone();
         let shown = writable.show(&store.path);
-        if let Err(error) = result.and(merged).and_then(|()| store.remove()) {
+        let merged = merge_last(&mut store, gitlinks, writable, report);
+        let closed = result.and(merged).and_then(|()| close(store, report));
+        if let Err(error) = closed {
             report.problems.add(format!(
                 "some of the run's git work is still in {shown}, and the next run will try again: \
                  {error}"
             ));
         }
+        // 4. The last run to end does the same for the runs that had to wait for it.
+        merge_waiting_stores(&repository, gitlinks, writable, report);
     }
 }
 
-fn merge_patiently(
+fn merge_last(
     store: &mut Store,
-    phase: Phase,
+    mut gitlinks: NewGitlinks,
     writable: &Writable,
     report: &mut Report,
 ) -> io::Result<()> {
+    let in_use = Store::in_use(&store.repository);
+    if gitlinks == NewGitlinks::Stage && in_use.iter().any(|path| *path != store.path) {
+        gitlinks = NewGitlinks::Hold;
+    }
+    patiently(|| store.merge(Phase::Ended(gitlinks), writable, report))
+}
+
+/// Removes a store that is merged, unless it holds gitlinks back.
+fn close(mut store: Store, report: &mut Report) -> io::Result<()> {
+    if !store.state.bases.values().any(|base| base.holds_gitlinks) {
+        return store.remove();
+    }
+    let notice = "new submodules enter git's index when the last run in the repository ends";
+    report.problems.add(notice.into());
+    store.state.is_waiting = true;
+    store.save()
+}
+
+fn merge_waiting_stores(
+    repository: &Path,
+    gitlinks: NewGitlinks,
+    writable: &Writable,
+    report: &mut Report,
+) {
+    if !Store::in_use(repository).is_empty() {
+        return;
+    }
+    let stores = Store::abandoned(repository).into_iter();
+    for mut store in stores.filter(|store| store.state.is_waiting) {
+        let shown = writable.show(&store.path);
+        let merged = patiently(|| store.merge_held_gitlinks(Phase::Ended(gitlinks), writable));
+        if let Err(error) = merged.and_then(|()| store.remove()) {
+            report.problems.add(format!(
+                "another run's new submodules are still in {shown}: {error}"
+            ));
+        }
+    }
+}
+
+fn patiently(mut merge: impl FnMut() -> io::Result<()>) -> io::Result<()> {
     for _ in 1..MERGE_ATTEMPTS {
-        match store.merge(phase, writable, report) {
+        match merge() {
             Err(error) if error.kind() == ErrorKind::ResourceBusy => thread::sleep(RETRY_PAUSE),
             result => return result,
         }
     }
-    store.merge(phase, writable, report)
+    merge()
 }
 
 fn bring_home(

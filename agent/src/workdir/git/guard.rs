@@ -1,4 +1,4 @@
-//! The git guard's life: recovering, starting, working in the background, and finishing.
+//! The git guard's life: starting, working in the background, and finishing.
 
 use std::{
     io::{self, ErrorKind},
@@ -54,24 +54,6 @@ pub struct GitGuard {
     watcher: Worker<Report>,
     /// What was done before the times that Postern stopped.
     report: Mutex<Report>,
-}
-
-/// Brings home the work of runs that were killed. Returns no notice only if there were none.
-pub fn recover(repositories: &Repositories, writable: &Writable, home: &Path) -> Vec<String> {
-    let mut notices = Vec::new();
-    for repository in &repositories.git_dirs {
-        for store in Store::abandoned(repository) {
-            let shown = writable.show(&store.path);
-            notices.push(format!(
-                "recovering the git work of an earlier run from {shown}"
-            ));
-            let mut disarmer = Disarmer::new(store.state.scope.clone(), writable.clone(), home);
-            let mut report = Report::default();
-            conclude(vec![store], &mut disarmer, writable, &mut report);
-            notices.extend(report.into_notices());
-        }
-    }
-    notices
 }
 
 impl GitGuard {

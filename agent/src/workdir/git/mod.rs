@@ -7,7 +7,8 @@
 //! 3. `protect` covers what git reads from the work tree, such as a folder of hooks.
 //! 4. `merge` keeps each copy and its original in step. `rules` says what may come out.
 //! 5. `disarm` applies the same rules to the repositories that the run makes.
-//! 6. `conclude` does the last of both when the run has ended, or in the next run after a kill.
+//! 6. `conclude` does the last of both when the run has ended. After a kill, `recover` has the next
+//!    run do it.
 
 mod conclude;
 mod disarm;
@@ -19,6 +20,7 @@ mod masks;
 mod merge;
 mod nested;
 mod protect;
+mod recover;
 mod report;
 mod rules;
 mod scope;
@@ -27,6 +29,7 @@ mod state;
 mod store;
 
 pub use discover::Repositories;
-pub use guard::{GitGuard, Setup, in_place, recover};
+pub use guard::{GitGuard, Setup, in_place};
 pub use layout::{Checkout, id_length, nested_git_dirs};
 pub use masks::{Masks, without_credentials};
+pub use recover::recover;

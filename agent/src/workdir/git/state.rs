@@ -13,6 +13,8 @@ pub const STATE_VERSION: u32 = 1;
 pub struct State {
     pub version: u32,
     pub scope: Scope,
+    /// All is merged but some gitlinks, which the last run in the repository stages when it ends.
+    pub is_waiting: bool,
     /// The n-th of these is shown as `folders/N`.
     pub folders: Vec<PrivateFolder>,
     /// By the git folder's path from the repository, which is empty for the repository itself.

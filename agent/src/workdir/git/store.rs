@@ -10,7 +10,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::{self, File, Permissions},
+    fs::{self, File, Permissions, TryLockError},
     io,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -48,15 +48,9 @@ pub struct Store {
     folder: Folder,
     /// Held for as long as the run's Postern lives.
     _lock: File,
-    progress: BTreeMap<PathBuf, Progress>,
+    /// Lets a merge skip the work that the last one did.
+    seen: BTreeMap<PathBuf, Seen>,
     saved_state: Vec<u8>,
-}
-
-/// What lets a merge skip the work that the last one did.
-#[derive(Default)]
-struct Progress {
-    seen: Seen,
-    carried_objects: BTreeSet<PathBuf>,
 }
 
 impl Store {
@@ -67,32 +61,41 @@ impl Store {
         let path = repository.join(relative_path);
         // The copy is no more open to other users than a private original is.
         fs::set_permissions(&path, Permissions::from_mode(0o700))?;
-        let lock = File::open(&path)?;
+        let lock = folder.open_for_locking()?;
         lock.lock()?;
         let state = State {
             version: STATE_VERSION,
             scope,
+            is_waiting: false,
             folders: Vec::new(),
             bases: BTreeMap::new(),
         };
         Ok(Self::new(repository, path, folder, lock, state))
     }
 
-    /// The stores in `repository` whose runs were killed.
+    /// The stores in `repository` whose runs were killed, or have left work behind.
     pub fn abandoned(repository: &Path) -> Vec<Self> {
-        let stores = repository.join(STORE_FOLDER);
-        let entries = Folder::open(&stores).and_then(|folder| folder.entries());
-        let names = entries.unwrap_or_default().into_iter().map(|it| it.name);
-        names
-            .filter_map(|name| Self::take_over(repository, stores.join(name)).ok())
+        let paths = store_paths(repository).into_iter();
+        paths
+            .filter_map(|path| Self::take_over(repository, path).ok())
             .collect()
+    }
+
+    /// The paths of the stores in `repository` that a Postern is using.
+    pub fn in_use(repository: &Path) -> Vec<PathBuf> {
+        let mut paths = store_paths(repository);
+        paths.retain(|path| {
+            let lock = Folder::open(path).and_then(|folder| folder.open_for_locking());
+            lock.is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        });
+        paths
     }
 
     fn take_over(repository: &Path, path: PathBuf) -> Result<Self> {
         let folder = Folder::open(&path)?;
         // A store that has no state yet may be about to be locked by its maker.
         ensure!(folder.has(STATE_FILE), "it has no state");
-        let lock = File::open(&path)?;
+        let lock = folder.open_for_locking()?;
         lock.try_lock()?;
         let bytes = folder.read(STATE_FILE, MAX_STATE_BYTES)?;
         let state: State = serde_json::from_slice(&bytes.context("it has no state")?)?;
@@ -107,7 +110,7 @@ impl Store {
             state,
             folder,
             _lock: lock,
-            progress: BTreeMap::new(),
+            seen: BTreeMap::new(),
             saved_state: Vec::new(),
         }
     }
@@ -130,6 +133,10 @@ impl Store {
         for name in names {
             let path = self.real_path(&name);
             let outside = Folder::open(&path)?;
+            // `git annex add` would move the user's files into the copy, and they would go with it.
+            if outside.has("annex") {
+                return Err(io::Error::other("git-annex needs --no-git-guard"));
+            }
             let inside = self.folder.make_subfolder(Path::new(COPY).join(&name))?;
             let base = Base {
                 sees_objects: true,
@@ -178,7 +185,7 @@ impl Store {
         let copy = self.folder.subfolder(COPY)?;
         if phase != Phase::Running {
             // A merge reports what it leaves out only at the end, so it must look at everything.
-            self.progress.clear();
+            self.seen.clear();
             let _ = tree::open_up(&copy);
         }
         let mut names = BTreeSet::from_iter(self.state.bases.keys().cloned());
@@ -195,6 +202,19 @@ impl Store {
         self.save().and(first_failure)
     }
 
+    /// Merges only the indexes that hold gitlinks back.
+    pub fn merge_held_gitlinks(&mut self, phase: Phase, writable: &Writable) -> io::Result<()> {
+        let bases = self.state.bases.iter();
+        let holding = bases.filter(|(_, base)| base.holds_gitlinks);
+        for name in Vec::from_iter(holding.map(|(name, _)| name.clone())) {
+            // The store's own run has reported all else that stays behind.
+            let mut report = Report::default();
+            let (mut pair, _) = self.pair(&name, phase, writable, &mut report)?;
+            merge::merge_index(&mut pair)?;
+        }
+        Ok(())
+    }
+
     fn merge_git_dir(
         &mut self,
         name: &Path,
@@ -207,6 +227,9 @@ impl Store {
         if !self.state.bases.contains_key(name) {
             let parent = self.state.bases.get(common_dir_of(name));
             let Some(base) = nested::adopt(&self.repository, &copy, name, parent, writable)? else {
+                if phase != Phase::Running && !is_nested_git_dir(name) {
+                    report.dropped.add(writable.show(&path));
+                }
                 return Ok(());
             };
             self.state.bases.insert(name.to_owned(), base);
@@ -215,7 +238,7 @@ impl Store {
                 tree::remove(&path)?;
                 tree::remove(&self.path.join(base_folder_of(name)))?;
                 self.state.bases.remove(name);
-                self.progress.remove(name);
+                self.seen.remove(name);
             }
             return Ok(());
         }
@@ -234,20 +257,19 @@ impl Store {
         report: &'a mut Report,
     ) -> io::Result<(Pair<'a>, &'a mut Seen)> {
         let path = self.real_path(name);
-        let progress = self.progress.entry(name.to_owned()).or_default();
+        let seen = self.seen.entry(name.to_owned()).or_default();
         let pair = Pair {
             outside: Folder::open(&self.repository)?.subfolder(name)?,
             inside: self.folder.subfolder(Path::new(COPY).join(name))?,
             base_folder: self.folder.make_subfolder(base_folder_of(name))?,
             base: self.state.bases.entry(name.to_owned()).or_default(),
-            carried_objects: &mut progress.carried_objects,
             path,
             phase,
             writable,
             report,
             failure: None,
         };
-        Ok((pair, &mut progress.seen))
+        Ok((pair, seen))
     }
 
     fn real_path(&self, name: &Path) -> PathBuf {
@@ -270,6 +292,13 @@ impl Store {
         Folder::open(&self.repository)?.remove_if_empty(Path::new(STORE_FOLDER));
         Ok(())
     }
+}
+
+fn store_paths(repository: &Path) -> Vec<PathBuf> {
+    let stores = repository.join(STORE_FOLDER);
+    let entries = Folder::open(&stores).and_then(|folder| folder.entries());
+    let entries = entries.unwrap_or_default().into_iter();
+    entries.map(|entry| stores.join(entry.name)).collect()
 }
 
 fn base_folder_of(name: &Path) -> PathBuf {

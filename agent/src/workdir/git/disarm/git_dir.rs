@@ -254,6 +254,11 @@ fn inspect_alternates(suspect: &Suspect) -> io::Result<Verdict> {
         };
         if repository.ends_with(OUTSIDE_FOLDER) {
             repository = repository.parent().unwrap_or(repository);
+            // This is the private copy of a second run, in a repository that this run has made.
+            if suspect.real_path.starts_with(repository) && is_git_dir_at(repository) {
+                lasting.extend_from_slice(line);
+                continue;
+            }
         }
         if !suspect.scope.covered.iter().any(|it| it == repository) {
             return Ok(Verdict::Dangerous);

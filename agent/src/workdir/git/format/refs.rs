@@ -1,7 +1,7 @@
 //! Reading and updating the refs of a git folder, loose and packed, under git's own locks.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io::{self, ErrorKind},
     path::Path,
 };
@@ -88,14 +88,35 @@ impl<'a> RefStore<'a> {
         Ok(())
     }
 
+    /// Removes the packed entry of each of `refs` that still has the given value.
+    pub fn remove_from_packed(&mut self, refs: &Refs) -> io::Result<()> {
+        let _lock = self.folder.lock(PACKED_REFS)?;
+        self.refresh_packed()?;
+        let mut names = BTreeSet::new();
+        for (name, value) in refs {
+            if let Some(packed) = self.packed.get(name)
+                && self.read_loose(name)?.as_ref().unwrap_or(packed) == value
+            {
+                names.insert(name.as_str());
+            }
+        }
+        self.rewrite_packed_without(&names)
+    }
+
+    /// The caller holds the lock on `packed-refs`.
+    fn rewrite_packed_without(&self, names: &BTreeSet<&str>) -> io::Result<()> {
+        if !names.iter().any(|name| self.packed.contains_key(*name)) {
+            return Ok(());
+        }
+        let packed = self.folder.read(PACKED_REFS, MAX_PACKED_BYTES)?;
+        let packed = without_refs(&packed.unwrap_or_default(), names);
+        self.folder.replace(PACKED_REFS, &packed)
+    }
+
     fn delete(&mut self, name: &str) -> io::Result<()> {
         let _lock = self.folder.lock(PACKED_REFS)?;
         self.refresh_packed()?;
-        if self.packed.contains_key(name) {
-            let packed = self.folder.read(PACKED_REFS, MAX_PACKED_BYTES)?;
-            let packed = without_ref(&packed.unwrap_or_default(), name);
-            self.folder.replace(PACKED_REFS, &packed)?;
-        }
+        self.rewrite_packed_without(&BTreeSet::from([name]))?;
         self.folder.remove(name)
     }
 
@@ -133,13 +154,13 @@ fn packed_ref(line: &[u8]) -> Option<(&str, &str)> {
 }
 
 /// A line that starts with `^` belongs to the tag before it.
-fn without_ref(packed: &[u8], name: &str) -> Vec<u8> {
+fn without_refs(packed: &[u8], names: &BTreeSet<&str>) -> Vec<u8> {
     let mut kept = Vec::new();
     let mut is_deleted = false;
     for line in packed.split_inclusive(|byte| *byte == b'\n') {
         if !line.starts_with(b"^") {
             let found = packed_ref(line.trim_ascii_end());
-            is_deleted = found.is_some_and(|(_, found)| found == name);
+            is_deleted = found.is_some_and(|(_, name)| names.contains(name));
         }
         if !is_deleted {
             kept.extend_from_slice(line);

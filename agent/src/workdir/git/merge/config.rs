@@ -6,14 +6,17 @@ use super::pair::{Change, Pair, all_keys, record};
 use crate::{
     text::quoted,
     workdir::{
-        folder::busy,
+        folder::{busy, unusable},
         git::{
-            format::config::{Config, Values},
+            format::config::{Config, MAX_CONFIG_BYTES, Values},
             masks::without_login,
             rules::settings,
         },
     },
 };
+
+/// Each change takes a pass over the whole file.
+const MAX_CHANGED_KEYS: usize = 2_000;
 
 /// Writes the run's first version of `file`.
 pub fn seed(pair: &mut Pair, file: &str) -> io::Result<()> {
@@ -37,7 +40,12 @@ pub fn merge(pair: &mut Pair, file: &str) -> io::Result<()> {
     let mut outside = old_outside.clone();
     let mut inside = old_inside.clone();
     let mut base = pair.base.configs.get(file).cloned().unwrap_or_default();
-    for key in all_keys([&base, &outside_values, &inside_values]) {
+    let keys = all_keys([&base, &outside_values, &inside_values]);
+    let is_changed = |key: &&String| inside_values.get(*key) != base.get(*key);
+    if keys.iter().filter(is_changed).count() > MAX_CHANGED_KEYS {
+        return Err(unusable("too many settings have changed"));
+    }
+    for key in keys {
         let outside_value = outside_values.get(&key);
         let inside_value = inside_values.get(&key);
         let agreed = match Change::of(base.get(&key), outside_value, inside_value) {
@@ -58,6 +66,11 @@ pub fn merge(pair: &mut Pair, file: &str) -> io::Result<()> {
             Change::Outside | Change::Conflict => continue,
         };
         record(&mut base, &key, agreed.cloned());
+    }
+
+    // The next run has to read this file, to find the hooks that it must protect.
+    if outside.to_bytes().len() as u64 > MAX_CONFIG_BYTES {
+        return Err(unusable("the settings are too large"));
     }
 
     let mut writes = Vec::new();

@@ -1,15 +1,19 @@
 //! Merging the files of a git folder that are carried whole, such as reflogs and `MERGE_HEAD`.
 
-use std::{collections::BTreeSet, io, path::Path};
+use std::{
+    collections::BTreeSet,
+    io::{self, ErrorKind},
+    path::Path,
+};
 
 use super::pair::{Change, Pair, record};
 use crate::{
     text::sha256,
     workdir::{
-        folder::{Folder, busy, unusable},
+        folder::{Folder, busy, is_name_taken, unusable},
         git::{
             layout::parse_pointer,
-            rules::files::{FileKind, harmless_part, is_reflog, kind_of, lines},
+            rules::files::{FileKind, harmless_part, is_list_of_ids, kind_of, lines},
         },
         writable::{Writable, resolve_plainly},
     },
@@ -19,7 +23,8 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// The kind of the file at `path`, if it is one that this module carries.
 pub fn carried_kind(pair: &Pair, path: &str) -> Option<FileKind> {
-    kind_of(path).filter(|kind| *kind != FileKind::Reftable || !pair.base.shares_reftable)
+    // A run must not add a `reftable` folder to the user's repository: the next run would share it.
+    kind_of(path).filter(|kind| *kind != FileKind::Reftable || pair.base.is_new)
 }
 
 /// Writes the run's first version of a file.
@@ -39,8 +44,8 @@ pub fn merge(pair: &mut Pair, path: &str, kind: FileKind) -> io::Result<()> {
     if kind == FileKind::Operation && !pair.has_ended() {
         return Ok(());
     }
-    let outside = pair.outside.read(path, MAX_FILE_BYTES)?;
-    let shown = pair.inside.read(path, MAX_FILE_BYTES)?;
+    let outside = read(&pair.outside, path)?;
+    let shown = read(&pair.inside, path)?;
     let preamble = pair.base.masks.preamble(path);
     let inside = without_preamble(shown.clone(), &preamble);
 
@@ -48,12 +53,12 @@ pub fn merge(pair: &mut Pair, path: &str, kind: FileKind) -> io::Result<()> {
     let mut change = Change::of(base, digest(&outside), digest(&inside));
     let mut agreed = outside.clone();
     if change == Change::Conflict
-        && kind == FileKind::Reflog
-        && let (Some(outside), Some(inside)) = (&outside, &inside)
-        && is_reflog(inside)
+        && matches!(kind, FileKind::Reflog | FileKind::Shallow)
+        && let Some(inside) = &inside
+        && is_list_of_ids(inside)
     {
-        agreed = Some(join_reflogs(outside, inside));
-        write(&pair.outside, path, Some(outside), agreed.as_ref())?;
+        agreed = Some(join_lines(outside.as_deref().unwrap_or_default(), inside));
+        write(&pair.outside, path, outside.as_ref(), agreed.as_ref())?;
         change = Change::Outside;
     }
     match change {
@@ -88,7 +93,9 @@ fn allowed_content(
         (FileKind::SharedIndex, _) | (FileKind::WorktreeLocation, None) => None,
         (_, None) => return Ok(None),
         (FileKind::Data, Some(content)) => Some(content.clone()),
-        (FileKind::Reflog, Some(content)) => is_reflog(content).then(|| content.clone()),
+        (FileKind::Reflog | FileKind::RootRef | FileKind::Shallow, Some(content)) => {
+            is_list_of_ids(content).then(|| content.clone())
+        }
         (FileKind::Operation, Some(content)) => {
             let trusted = outside.as_deref().unwrap_or_default();
             harmless_part(Path::new(path), content, trusted)
@@ -111,6 +118,14 @@ pub fn is_writable_location(content: &[u8], git_dir: &Path, writable: &Writable)
     git_file.is_some_and(|file| file.ends_with(".git") && writable.contains(&file))
 }
 
+/// A folder counts as no file: the reflog of `a/b` may have taken the place of the reflog of `a`.
+fn read(folder: &Folder, path: &str) -> io::Result<Option<Vec<u8>>> {
+    if folder.subfolder(path).is_ok() {
+        return Ok(None);
+    }
+    folder.read(path, MAX_FILE_BYTES)
+}
+
 /// Replaces or removes a file. It fails as busy if the file no longer holds `old`.
 fn write(
     folder: &Folder,
@@ -119,12 +134,20 @@ fn write(
     new: Option<&Vec<u8>>,
 ) -> io::Result<()> {
     // Git appends to a reflog under the lock of its ref.
-    let lock = folder.lock(path.strip_prefix("logs/").unwrap_or(path))?;
-    if folder.read(path, MAX_FILE_BYTES)?.as_ref() != old {
+    let lock = match folder.lock(path.strip_prefix("logs/").unwrap_or(path)) {
+        // While the ref `a` is there, git cannot write to `a/b` either.
+        Err(error) if error.kind() == ErrorKind::NotADirectory => None,
+        result => Some(result?),
+    };
+    if read(folder, path)?.as_ref() != old {
         return Err(busy());
     }
     if let Some(content) = new {
-        return folder.replace(path, content);
+        folder.remove_if_empty(Path::new(path));
+        return match folder.replace(path, content) {
+            Err(error) if is_name_taken(&error) => Err(unusable("its name is taken")),
+            result => result,
+        };
     }
     folder.remove(path)?;
     drop(lock);
@@ -135,8 +158,9 @@ fn write(
     Ok(())
 }
 
-/// Keeps the entries of both sides, with the user's last. A stash is such an entry.
-fn join_reflogs(outside: &[u8], inside: &[u8]) -> Vec<u8> {
+/// Keeps the entries of both sides, with the user's last. A stash is such an entry, and so is
+/// the place where a shallow history ends.
+fn join_lines(outside: &[u8], inside: &[u8]) -> Vec<u8> {
     let inside_lines: BTreeSet<&[u8]> = lines(inside).collect();
     let added = lines(outside).filter(|line| !inside_lines.contains(line));
     lines(inside).chain(added).collect::<Vec<_>>().concat()

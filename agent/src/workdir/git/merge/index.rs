@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, io, time::SystemTime};
 
-use super::pair::{Change, Pair, Phase, all_keys};
+use super::pair::{Change, NewGitlinks, Pair, Phase, all_keys};
 use crate::workdir::{
     folder::{Folder, busy, unusable},
     git::{
@@ -110,6 +110,10 @@ pub fn merge(pair: &mut Pair) -> io::Result<()> {
     let modified = outside_file.modified.min(inside_file.modified);
     if writes_outside {
         let bytes = index::to_bytes(&merged.outside, id_length);
+        // The next run has to read this index, to find the submodules that it must protect.
+        if bytes.len() as u64 > MAX_INDEX_BYTES {
+            return Err(unusable("the index is too large"));
+        }
         pair.outside.replace_dated(INDEX, &bytes, modified)?;
     }
     if writes_inside {
@@ -146,6 +150,7 @@ fn merge_entries<'a>(
                 outside = inside;
                 base = inside;
             }
+            Change::Inside if must_hold(pair, inside) => pair.base.holds_gitlinks = true,
             Change::Inside => {
                 pair.drop_item(&format!("{} in the index", String::from_utf8_lossy(path)));
             }
@@ -169,11 +174,15 @@ fn by_path<'a>(index: &'a Index) -> Entries<'a> {
 
 /// A new gitlink waits until the repository at its path is disarmed for good.
 fn may_stage(pair: &Pair, entries: &[IndexEntry], old: &[IndexEntry]) -> bool {
-    let is_disarmed = pair.phase == Phase::Ended { is_disarmed: true };
+    let is_disarmed = pair.phase == Phase::Ended(NewGitlinks::Stage);
     let may_be_gitlink = is_disarmed || old.iter().any(IndexEntry::is_gitlink);
     entries
         .iter()
         .all(|entry| entry.is_well_formed() && (may_be_gitlink || !entry.is_gitlink()))
+}
+
+fn must_hold(pair: &Pair, entries: &[IndexEntry]) -> bool {
+    pair.phase == Phase::Ended(NewGitlinks::Hold) && entries.iter().any(IndexEntry::is_gitlink)
 }
 
 fn is_masked(pair: &Pair, entry: &IndexEntry) -> bool {

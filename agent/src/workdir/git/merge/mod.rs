@@ -12,7 +12,8 @@ mod refs;
 
 use std::{collections::BTreeSet, io, os::unix::ffi::OsStrExt, path::Path};
 
-pub use pair::{Base, Pair, Phase};
+pub use index::merge as merge_index;
+pub use pair::{Base, NewGitlinks, Pair, Phase};
 use rustix::fs::FileType;
 
 use super::{
@@ -132,8 +133,8 @@ pub fn merge(mut pair: Pair, seen: &mut Seen) -> io::Result<()> {
         return Ok(());
     }
 
-    let result = objects::carry(&mut pair);
-    pair.settle("objects", result);
+    // Without its objects, an index or a reflog would damage the real repository.
+    objects::carry(&pair)?;
     for file in CONFIG_FILES {
         if changed.contains(file) {
             let result = config::merge(&mut pair, file);
@@ -162,6 +163,7 @@ pub fn merge(mut pair: Pair, seen: &mut Seen) -> io::Result<()> {
     pair.settle("refs", result);
     if pair.has_ended() {
         report_unkept_files(&mut pair);
+        report_unkept_folders(&mut pair);
     }
 
     if let Some(failure) = pair.failure {
@@ -197,6 +199,17 @@ fn remove_strays_in_reftable(pair: &Pair) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Tells the user of each folder that another tool has made in the copy.
+fn report_unkept_folders(pair: &mut Pair) {
+    for entry in pair.inside.entries().unwrap_or_default() {
+        let name = entry.name.to_string_lossy();
+        let is_unknown = is_extra(&name) && !DANGEROUS.contains(&&*name);
+        if entry.is_folder() && is_unknown && !pair.outside.has(&entry.name) {
+            pair.drop_file(&entry.name);
+        }
+    }
 }
 
 /// Tells the user of hooks and the like, which nothing carries out.

@@ -13,12 +13,14 @@ use crate::{
 };
 
 /// Links each object that the real repository lacks. Nothing there is replaced or removed.
-pub fn carry(pair: &mut Pair) -> io::Result<()> {
+///
+/// Every call looks at every object, because `git gc` outside may have pruned one that was carried
+/// before anything referred to it.
+pub fn carry(pair: &Pair) -> io::Result<()> {
     let holds_objects = |path: &Path| path.starts_with("objects") || path.starts_with("lfs");
     let mut paths: Vec<_> = tree::list(&pair.inside, holds_objects)?
         .into_keys()
         .filter(|path| path.to_str().is_some_and(is_object_file))
-        .filter(|path| !pair.carried_objects.contains(path))
         .collect();
     // Git finds a pack by its `.idx` file, and then expects the rest.
     paths.sort_by_key(|path| path.extension().is_some_and(|it| it == "idx"));
@@ -32,7 +34,6 @@ pub fn carry(pair: &mut Pair) -> io::Result<()> {
                 Ok(Some(())) => {}
             }
         }
-        pair.carried_objects.insert(path);
     }
     Ok(())
 }

@@ -26,10 +26,18 @@ use crate::{
 pub enum Phase {
     Running,
     /// Every process of the run is dead.
-    Ended {
-        /// No repository that the run made can execute anything.
-        is_disarmed: bool,
-    },
+    Ended(NewGitlinks),
+}
+
+/// What becomes of the gitlinks that a run has added. Each leads `git status` into a repository.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum NewGitlinks {
+    /// Every new repository is disarmed for good.
+    Stage,
+    /// Another run could arm one again.
+    Hold,
+    /// One may still be armed.
+    Discard,
 }
 
 /// What the two sides held when they last agreed.
@@ -41,6 +49,8 @@ pub struct Base {
     pub sees_objects: bool,
     /// The real `reftable` folder is mounted in the copy, and needs no merging.
     pub shares_reftable: bool,
+    /// The copy's index has gitlinks that wait for another run to end.
+    pub holds_gitlinks: bool,
     pub masks: Masks,
     /// By the name of the configuration file.
     pub configs: BTreeMap<String, Values>,
@@ -58,8 +68,6 @@ pub struct Pair<'a> {
     /// Holds the base of the index, which is too large for [`Base`].
     pub base_folder: Folder,
     pub base: &'a mut Base,
-    /// The objects that the real folder is known to have.
-    pub carried_objects: &'a mut BTreeSet<PathBuf>,
     pub phase: Phase,
     pub writable: &'a Writable,
     pub report: &'a mut Report,

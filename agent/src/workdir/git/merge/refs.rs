@@ -1,6 +1,6 @@
 //! Merging refs. In a conflict the user's side stands, and the run's is saved under another name.
 
-use std::io::{self, ErrorKind};
+use std::io;
 
 use super::{
     objects,
@@ -9,8 +9,8 @@ use super::{
 use crate::{
     text::quoted,
     workdir::{
-        folder::unusable,
-        git::format::refs::{HEAD, PACKED_REFS, RefStore, is_object_id, is_ref_value},
+        folder::{is_name_taken, unusable},
+        git::format::refs::{HEAD, PACKED_REFS, RefStore, Refs, is_object_id, is_ref_value},
     },
 };
 
@@ -45,8 +45,12 @@ pub fn merge(pair: &mut Pair) -> io::Result<()> {
         outside: RefStore::new(&outside_folder),
         inside: RefStore::new(&inside_folder),
     };
-    let outside = stores.outside.read_all()?;
-    let inside = stores.inside.read_all()?;
+    let mut outside = stores.outside.read_all()?;
+    let mut inside = stores.inside.read_all()?;
+    delete_packed(&mut stores.outside, &mut outside, &pair.base.refs, &inside)?;
+    if pair.updates_inside() {
+        delete_packed(&mut stores.inside, &mut inside, &pair.base.refs, &outside)?;
+    }
     // The run wrote the objects before these refs, so none that they need is missed.
     objects::carry(pair)?;
 
@@ -62,6 +66,27 @@ pub fn merge(pair: &mut Pair) -> io::Result<()> {
             inside.get(&name),
         );
         pair.settle(&name, result);
+    }
+    Ok(())
+}
+
+/// Takes all that the `other` side has deleted out of `packed-refs` at once, and rereads `refs`.
+/// One by one, removing a remote would rewrite that file for each of its branches.
+fn delete_packed(
+    store: &mut RefStore,
+    refs: &mut Refs,
+    base: &Refs,
+    other: &Refs,
+) -> io::Result<()> {
+    let mut deleted = Refs::new();
+    for (name, value) in base {
+        if !other.contains_key(name) && refs.get(name) == Some(value) {
+            deleted.insert(name.clone(), value.clone());
+        }
+    }
+    // After a failure, each ref is still tried by itself.
+    if deleted.len() > 1 && store.remove_from_packed(&deleted).is_ok() {
+        *refs = store.read_all()?;
     }
     Ok(())
 }
@@ -89,6 +114,7 @@ fn merge_ref(
                 return Err(unusable("git could be misled by this ref"));
             }
             match stores.outside.update(name, outside, inside) {
+                // Git cannot have both `a` and `a/b`.
                 Err(error) if is_name_taken(&error) => return rescue(pair, stores, name, inside),
                 result => result?,
             }
@@ -124,14 +150,6 @@ fn is_allowed(name: &str, value: Option<&String>) -> bool {
         }
         None => name != HEAD,
     }
-}
-
-/// Git cannot have both `a` and `a/b`.
-fn is_name_taken(error: &io::Error) -> bool {
-    matches!(
-        error.kind(),
-        ErrorKind::NotADirectory | ErrorKind::IsADirectory
-    )
 }
 
 fn rescue(

@@ -15,9 +15,11 @@ pub const OPERATION_FOLDERS: [&str; 3] = ["rebase-merge", "rebase-apply", "seque
 pub const DANGEROUS: [&str; 4] = ["hooks", "remotes", "branches", "commondir"];
 
 const DATA_FILES: &str = "
-    AUTO_MERGE CHERRY_PICK_HEAD FETCH_HEAD MERGE_AUTOSTASH MERGE_HEAD MERGE_MODE MERGE_MSG
-    ORIG_HEAD REBASE_HEAD REVERT_HEAD SQUASH_MSG locked shallow
-    info/attributes info/exclude info/sparse-checkout";
+    MERGE_MODE MERGE_MSG SQUASH_MSG locked info/attributes info/exclude info/sparse-checkout";
+
+const ROOT_REFS: &str = "
+    AUTO_MERGE CHERRY_PICK_HEAD FETCH_HEAD MERGE_AUTOSTASH MERGE_HEAD ORIG_HEAD REBASE_HEAD
+    REVERT_HEAD";
 
 /// The files of an unfinished operation that are harmless with any content.
 const OPERATION_DATA_FILES: &str = "
@@ -46,6 +48,10 @@ const RESERVED_FOLDERS: &str = "
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileKind {
     Data,
+    /// A ref beside `HEAD`, such as `ORIG_HEAD`.
+    RootRef,
+    /// The list of commits whose parents a shallow clone lacks.
+    Shallow,
     Reflog,
     /// Part of an unfinished operation.
     Operation,
@@ -61,6 +67,10 @@ pub fn kind_of(path: &str) -> Option<FileKind> {
     let top = path.split('/').next().unwrap_or(path);
     if is_in(DATA_FILES, path) {
         Some(FileKind::Data)
+    } else if is_in(ROOT_REFS, path) {
+        Some(FileKind::RootRef)
+    } else if path == "shallow" {
+        Some(FileKind::Shallow)
     } else if let Some(name) = path.strip_prefix("logs/") {
         // A large repository has thousands of these, and they hold nobody's work.
         let is_remote = name.starts_with("refs/remotes/");
@@ -111,11 +121,15 @@ pub fn harmless_part(path: &Path, content: &[u8], trusted: &[u8]) -> Option<Vec<
     (!is_useless).then_some(kept)
 }
 
-/// Whether every line starts as a reflog's does. The reflog of a branch that is named `config` must
-/// not read as settings.
-pub fn is_reflog(content: &[u8]) -> bool {
+/// Whether every line starts with an object's id. The reflog of a branch that is named `config`
+/// must not read as settings. Through an `ORIG_HEAD` that says `ref: NAME`, git would write to any
+/// name in the git folder.
+pub fn is_list_of_ids(content: &[u8]) -> bool {
     lines(content).all(|line| {
-        let first_word = line.split(|byte| *byte == b' ').next().unwrap_or_default();
+        let first_word = line
+            .split(u8::is_ascii_whitespace)
+            .next()
+            .unwrap_or_default();
         str::from_utf8(first_word).is_ok_and(is_object_id)
     })
 }

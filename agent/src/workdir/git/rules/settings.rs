@@ -50,6 +50,9 @@ pub fn is_allowed(key: &str, value: &str, is_new: bool) -> bool {
     if key.contains(is_odd) || value.contains(is_odd) || key.contains(".-") {
         return false;
     }
+    if remote_of(key).is_some_and(|name| !is_remote_name(name)) {
+        return false;
+    }
     if is_in(URLS, key) {
         is_network_url(value)
     } else if is_in(REMOTE_NAMES, key) {
@@ -126,6 +129,19 @@ fn is_network_url(url: &str) -> bool {
     // The user and the host become arguments of ssh, and may reach a shell through its settings.
     let has_plain_names = authority.is_some_and(|names| names.split(['@', ':']).all(is_plain_name));
     has_plain_names && url.chars().all(is_plain)
+}
+
+/// The `NAME` in `remote.NAME.KEY`.
+fn remote_of(key: &str) -> Option<&str> {
+    let (name, _) = key.strip_prefix("remote.")?.rsplit_once('.')?;
+    Some(name)
+}
+
+/// If a remote has no URL, `git fetch --all` takes its name for one, such as `ext::COMMAND`.
+fn is_remote_name(name: &str) -> bool {
+    let is_ordinary = |letter: char| letter.is_alphanumeric() || "-._/@+".contains(letter);
+    let is_nickname = name.chars().all(is_ordinary) && !name.starts_with(['.', '/']);
+    (is_nickname && !name.contains("..")) || is_network_url(name)
 }
 
 fn is_plain_name(name: &str) -> bool {
