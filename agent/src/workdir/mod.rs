@@ -122,6 +122,13 @@ impl WorkdirGuard {
         if settings.has_profile {
             inert_files = secrets.hide(&surveys, is_copied, mounts)?;
         }
+        if settings.has_profile && surveys.iter().any(|survey| !survey.is_complete) {
+            notices.push(
+                "warning: this tree is too large to search whole, so secrets in its deepest \
+                 folders are not hidden: use --hide PATH"
+                    .into(),
+            );
+        }
         notices.extend(secrets.notices(settings.has_profile, is_copied, &writable));
         Ok(Self {
             user: user.clone(),

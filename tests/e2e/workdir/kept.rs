@@ -142,6 +142,12 @@ fn worktrees_submodules_and_clones_are_kept() {
         ),
         (
             "git worktree add -q ../trees/unseen",
+            "git worktree prune; git branch -D unseen || true",
+            "ls .git/worktrees/unseen | grep -c locked || git -C ../trees/unseen log --format=%s",
+            "0\nfirst",
+        ),
+        (
+            "git worktree add -q ../trees/unseen",
             "git worktree prune; git worktree add -q tree; sleep 1; git worktree remove tree",
             "ls .git/worktrees",
             "unseen",

@@ -1,6 +1,6 @@
 //! A user's project, in which a test runs shell scripts inside and outside of runs.
 
-use std::process::Command;
+use std::{os::unix::process::CommandExt, process::Command};
 
 use postern_testkit::{Finished, Running, World, eventually, finish};
 
@@ -93,7 +93,9 @@ impl Project {
 
     /// A run that takes its commands from [`Running::ask`].
     pub fn shell(&self, flags: &[&str]) -> Running {
-        let mut shell = Running::start(self.run_command(flags).arg("bash"));
+        // The kernel does not suspend a process group that no parent in its session could resume.
+        let mut command = self.run_command(flags);
+        let mut shell = Running::start(command.arg("bash").process_group(0));
         shell.ask(&self.with_prelude("true"));
         shell
     }

@@ -35,6 +35,18 @@ fn a_profile_shows_inert_values() {
             "PEM=\"-----BEGIN\nZx81kQ==\n-----END\"\nMODE=test",
             "PEM=hidden-by-postern\nMODE=test",
         ),
+        (
+            ".env.test",
+            "# old: STRIPE=sk_live_Zx81kQ\n# was Zx81kQZx81kQZx81kQ\n# Notes: none\nDEBUG=true # hi\n\
+             API=http://localhost:3000/api/v1\nHOOK=https://chat.test/hooks/Zx81kQ",
+            "# old: STRIPE=hidden-by-postern\n# Notes: none\nDEBUG=true # hi\n\
+             API=http://localhost:3000/api/v1\nHOOK=https://chat.test/hooks/hidden-by-postern",
+        ),
+        (
+            "app/.envrc",
+            "export STRIPE=sk_live_Zx81kQZx81kQZx81kQ\nexport MODE=Fast",
+            "export STRIPE=hidden-by-postern\nexport MODE=Fast",
+        ),
         (".env.example", "TOKEN=Zx81kQ", "TOKEN=Zx81kQ"),
         (
             ".npmrc",
@@ -75,7 +87,7 @@ fn a_profile_shows_inert_values() {
         assert_eq!(shell.ask(&format!("cat {name}")), inert, "{name}");
     }
     let finished = shell.finish().exits(0);
-    finished.complains("hid the secrets in `.env`, `.envrc`,");
+    finished.complains("hid the secrets in `.env`, `.env.test`, `.envrc`,");
     for (name, real, _) in files {
         assert_eq!(project.world.read(&format!("work/{name}")), real);
     }
@@ -142,4 +154,11 @@ fn a_profile_refuses_the_home_folder_and_a_policy_warns() {
     run_in(&home, &[])
         .exits(0)
         .complains("it can read your keys");
+}
+
+#[test]
+fn a_tree_that_is_too_large_to_search_gets_a_warning() {
+    let project = project("seq 2100 | xargs mkdir");
+    let finished = project.run(&WITH_PROFILE, "true");
+    finished.exits(0).complains("too large to search whole");
 }

@@ -18,6 +18,9 @@ const FILTER: [(&str, &str); 3] = [
     ("filter.postern-masked.required", "true"),
 ];
 
+/// The file that keeps git from pruning a worktree. Its content is the reason.
+pub const LOCKED_FILE: &str = "locked";
+
 /// These spread the index over several files, which could not be checked as one.
 const PARTIAL_INDEX_KEYS: [&str; 2] = ["core.splitindex", "index.sparse"];
 
@@ -29,6 +32,9 @@ pub struct Masks {
     pub hides_credentials: bool,
     /// The settings that hold one of the policy's secrets.
     pub secret_keys: BTreeSet<String>,
+    /// Whether the folder is that of a worktree which the run may not see. Unless it is locked, git
+    /// inside takes it for deleted, prunes it, and then lets its branch be deleted.
+    pub locks_worktree: bool,
 }
 
 impl Masks {
@@ -59,6 +65,7 @@ impl Masks {
         let suffix = match path {
             "info/exclude" => "",
             "info/attributes" => " filter=postern-masked -text -ident",
+            LOCKED_FILE if self.locks_worktree => return b"it is outside this run\n".into(),
             _ => return Vec::new(),
         };
         // The two files quote differently, but in both `?` matches any one byte.

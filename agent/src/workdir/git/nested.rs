@@ -4,6 +4,7 @@ use std::{io, path::Path};
 
 use super::{
     layout::{common_dir_of, read_pointer},
+    masks::LOCKED_FILE,
     merge::{self, Base},
     rules::files::is_nested_git_dir,
 };
@@ -50,11 +51,19 @@ pub fn adopt(
     Ok(Some(base))
 }
 
-/// Whether `git_dir` belongs to a worktree that the run has really removed. Inside, git also prunes
-/// the worktrees that the run cannot see.
+/// Whether `git_dir` belongs to a worktree that the run has really removed. Inside, git can also be
+/// made to prune the worktrees that the run cannot see.
 pub fn is_removed_worktree(git_dir: &Path, writable: &Writable) -> bool {
     let git_file = read_pointer(&git_dir.join("gitdir"));
     let git_file = git_file.and_then(|file| resolve_plainly(git_dir, &file));
     let is_gone = git_file.is_some_and(|file| writable.contains(&file) && !file.exists());
     is_gone && common_dir_of(git_dir) != git_dir
+}
+
+/// Whether `git_dir` belongs to a worktree that is out of the run's reach, and that the user has not
+/// locked.
+pub fn is_unseen_worktree(git_dir: &Path, writable: &Writable) -> bool {
+    let git_file = read_pointer(&git_dir.join("gitdir"));
+    let git_file = git_file.and_then(|file| resolve_plainly(git_dir, &file));
+    git_file.is_some_and(|file| !writable.contains(&file)) && !git_dir.join(LOCKED_FILE).exists()
 }

@@ -51,7 +51,8 @@ impl Report {
             ),
             (
                 self.rescued,
-                "you and the run both moved a ref. Yours stands, and the run's is saved as",
+                "a ref was moved both outside and in this run. The outside's stands, and the run's is \
+                 saved as",
             ),
             (self.remotes, "the run set these git remotes"),
         ];

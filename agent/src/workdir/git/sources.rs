@@ -1,7 +1,7 @@
 //! Finding the files outside a git folder from which git takes settings and hooks.
 
 use std::{
-    fs,
+    env, fs,
     path::{Component, Path, PathBuf},
 };
 
@@ -25,11 +25,17 @@ pub struct Sources {
 
 /// The configuration files that apply to every repository.
 pub fn global_config_files(home: &Path) -> Vec<PathBuf> {
-    vec![
+    let mut files = vec![
         "/etc/gitconfig".into(),
         home.join(".gitconfig"),
         home.join(".config/git/config"),
-    ]
+    ];
+    let named = |variable| env::var_os(variable).map(PathBuf::from);
+    files.extend(named("XDG_CONFIG_HOME").map(|folder| folder.join("git/config")));
+    files.extend(named("GIT_CONFIG_GLOBAL"));
+    files.extend(named("GIT_CONFIG_SYSTEM"));
+    files.retain(|file| file.is_absolute());
+    files
 }
 
 /// The configuration files that apply to a checkout.

@@ -141,7 +141,10 @@ impl Store {
             let base = Base {
                 sees_objects: true,
                 shares_reftable: outside.has("reftable"),
-                masks: masks_of(&path),
+                masks: Masks {
+                    locks_worktree: nested::is_unseen_worktree(&path, writable),
+                    ..masks_of(&path)
+                },
                 ..Base::default()
             };
             for (source, is_live) in [("objects", false), ("lfs", false), ("reftable", true)] {

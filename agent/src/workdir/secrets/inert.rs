@@ -86,7 +86,11 @@ impl Format {
             let is_secret = holds_secret(line.as_bytes());
             let Some((name, value)) = split_setting(line) else {
                 let is_prose = line.trim().is_empty() || line.trim_start().starts_with('#');
-                if !is_secret && (is_prose || self == Self::Settings) {
+                let is_kept = match self {
+                    Self::Settings => !is_prose || !has_token(line),
+                    _ => is_prose && !has_token(line),
+                };
+                if !is_secret && is_kept {
                     inert.push_str(line);
                 }
                 continue;
@@ -104,7 +108,12 @@ impl Format {
     }
 
     fn is_harmless(self, name: &str, value: &str) -> bool {
-        let value = value.trim_matches(['"', '\'']);
+        let value = match value.split_once(" #") {
+            Some((before, comment)) if !has_token(comment) && !value.starts_with(['"', '\'']) => {
+                before.trim_end()
+            }
+            _ => value.trim_matches(['"', '\'']),
+        };
         let is_reference = value.starts_with("${") && value.ends_with('}') && !value.contains(":-");
         if value.is_empty() || is_reference || matches!(value, "true" | "false") {
             return true;
@@ -115,19 +124,33 @@ impl Format {
         if SECRET_WORDS.iter().any(|word| own_name.contains(word)) || has_login(value) {
             return false;
         }
-        self == Self::Settings || is_short_word(value) || is_bare_url(value)
+        match self {
+            // A registry's URL may have a long id in its path.
+            Self::Settings => value.contains("://") || !has_token(value),
+            _ => is_short_word(value) || is_bare_url(value),
+        }
     }
 }
 
 /// Splits `NAME=VALUE` or `NAME: VALUE` just before the value.
 fn split_setting(line: &str) -> Option<(&str, &str)> {
-    let separators = [line.find('='), line.find(": ")];
+    // A sentence in a comment is no setting.
+    let is_comment = line.trim_start().starts_with('#');
+    let separators = [line.find('='), line.find(": ").filter(|_| !is_comment)];
     let separator = separators.into_iter().flatten().min()?;
     let value = line[separator + 1..].trim_start_matches([' ', '\t']);
     let name = &line[..line.len() - value.len()];
-    // A sentence in a comment is no setting.
-    let is_prose = line.trim_start().starts_with('#') && !line[separator..].starts_with('=');
-    (!is_prose).then_some((name, value.trim_end()))
+    Some((name, value.trim_end()))
+}
+
+/// Whether `text` has a long word of letters and digits, as most keys are.
+fn has_token(text: &str) -> bool {
+    const MIN_TOKEN_BYTES: usize = 16;
+    let mut words = text.split(|letter: char| !letter.is_ascii_alphanumeric());
+    words.any(|word| {
+        let has_digit = word.bytes().any(|byte| byte.is_ascii_digit());
+        word.len() >= MIN_TOKEN_BYTES && has_digit
+    })
 }
 
 /// A URL stays one, since many programs parse it as they start.
@@ -141,7 +164,15 @@ fn inert_value(value: &str, is_secret: bool) -> String {
     // A webhook has its secret in its path.
     let mut parts = address.split('/');
     let host = parts.next().unwrap_or_default();
-    let path: Vec<&str> = parts.take_while(|part| is_short_word(part)).collect();
+    let parts: Vec<&str> = parts.collect();
+    let mut path: Vec<&str> = parts
+        .iter()
+        .copied()
+        .take_while(|it| is_short_word(it))
+        .collect();
+    if path.len() < parts.len() {
+        path.push(INERT_VALUE);
+    }
     format!("{scheme}://{host}/{}", path.join("/"))
 }
 
@@ -154,7 +185,10 @@ fn has_login(value: &str) -> bool {
 fn is_short_word(value: &str) -> bool {
     let is_part = |part: &str| {
         let is_number = part.len() <= 5 && part.bytes().all(|byte| byte.is_ascii_digit());
-        is_number || (part.len() <= 12 && part.bytes().all(|byte| byte.is_ascii_lowercase()))
+        let is_like_v1 = part.len() <= 3 && part.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        is_number
+            || is_like_v1
+            || (part.len() <= 12 && part.bytes().all(|byte| byte.is_ascii_lowercase()))
     };
     value.len() <= 24 && value.split(['-', '_', '.', ':', '+']).all(is_part)
 }

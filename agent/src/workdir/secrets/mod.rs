@@ -153,6 +153,7 @@ impl Secrets {
             files,
             hides_credentials: true,
             secret_keys: self.secret_keys.get(git_dir).cloned().unwrap_or_default(),
+            ..Masks::default()
         }
     }
 

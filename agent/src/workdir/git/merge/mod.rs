@@ -22,6 +22,7 @@ use super::{
         refs::{HEAD, PACKED_REFS},
     },
     layout::MAX_POINTER_BYTES,
+    masks::LOCKED_FILE,
     rules::files::{ALTERNATES, DANGEROUS, OPERATION_FOLDERS, OUTSIDE_FOLDER, STORE_FOLDER},
 };
 use crate::workdir::{
@@ -54,7 +55,7 @@ pub fn seed(pair: &mut Pair) -> io::Result<()> {
     for file in CONFIG_FILES {
         config::seed(pair, file)?;
     }
-    let mut carried = BTreeSet::from(["info/exclude", "info/attributes"]);
+    let mut carried = BTreeSet::from(["info/exclude", "info/attributes", LOCKED_FILE]);
     for (path, stamp) in &listing {
         let Some(name) = path.to_str() else {
             continue;
