@@ -8,8 +8,7 @@ use url::{Host, Url};
 
 use super::{
     login::LoginFile,
-    preset_keys::PresetValue,
-    spec::{AccountSpec, BaseUrlSpec, ProfileSpec},
+    spec::{AccountSpec, BaseUrlSpec, HTTPS_PORT, ProfileSpec},
     user_paths,
 };
 use crate::{
@@ -17,13 +16,29 @@ use crate::{
     protocols::model::ModelSpec,
 };
 
-pub const HTTPS_PORT: u16 = 443;
-
 /// An account of a profile that the user has.
 pub struct Account<'a> {
     pub spec: &'a AccountSpec,
     /// `None` for a key in a variable.
     pub login: Option<LoginFile>,
+}
+
+/// The value of one key of a preset.
+pub struct PresetValue {
+    pub key: String,
+    pub value: String,
+    /// Where it comes from, in words for the user.
+    pub source: String,
+}
+
+impl PresetValue {
+    pub fn put_in(&self, service: &mut ServiceSpec) -> Result<()> {
+        let mut preset = json!(service.preset);
+        json_patch::merge(&mut preset, &json!({&self.key: self.value}));
+        service.preset = serde_json::from_value(preset)
+            .with_context(|| format!("a preset takes no text as `{}`", self.key))?;
+        Ok(())
+    }
 }
 
 /// The first account that the user has with each provider.

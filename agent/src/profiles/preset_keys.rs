@@ -1,33 +1,13 @@
 //! Finding the values that an account's preset needs, such as the user's Google Cloud project.
 
 use anyhow::{Context, Result, bail};
-use serde_json::json;
 
 use super::{
-    accounts::Account,
+    accounts::{Account, PresetValue},
     login::{Asker, check_plain},
     spec::PresetKeySpec,
     user_paths,
 };
-use crate::policy::spec::ServiceSpec;
-
-/// The value of one key of a preset.
-pub struct PresetValue {
-    pub key: String,
-    pub value: String,
-    /// Where it comes from, in words for the user.
-    pub source: String,
-}
-
-impl PresetValue {
-    pub fn put_in(&self, service: &mut ServiceSpec) -> Result<()> {
-        let mut preset = json!(service.preset);
-        json_patch::merge(&mut preset, &json!({&self.key: self.value}));
-        service.preset = serde_json::from_value(preset)
-            .with_context(|| format!("a preset takes no text as `{}`", self.key))?;
-        Ok(())
-    }
-}
 
 /// Fails unless each of the account's `presetKeys` has a value.
 pub fn find(account: &Account, asker: &Asker) -> Result<Vec<PresetValue>> {

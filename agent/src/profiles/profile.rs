@@ -8,11 +8,11 @@ use std::{
 use anyhow::{Context, Result, bail};
 
 use super::{
-    accounts,
+    accounts::{self, PresetValue},
     home::folder_name,
     login::Asker,
     prepare::{Preparation, PreparedProfile},
-    preset_keys::{self, PresetValue},
+    preset_keys,
     spec::ProfileSpec,
     user_paths,
 };

@@ -18,6 +18,9 @@ use crate::{
     text::quoted,
 };
 
+/// The port of an account's service, unless it names another.
+pub const HTTPS_PORT: u16 = 443;
+
 /// Files by their paths in the run's home.
 pub type FileSpecs = BTreeMap<PathBuf, FileSpec>;
 

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{
     accounts::Account,
+    accounts::PresetValue,
     login::LoginFile,
-    preset_keys::PresetValue,
     profile::{BUILT_IN, parse},
     search_path::SearchPath,
     spec::{LoginSpec, PlaceholderSpec},

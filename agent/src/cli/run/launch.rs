@@ -1,96 +1,30 @@
 //! A run from start to end: prepare the files, build the sandbox, lock it, and run the command.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    os::fd::AsFd,
-    path::{Path, PathBuf},
-    sync::{Arc, mpsc},
-    thread,
-};
+use std::{io, os::fd::AsFd, sync::mpsc, thread};
 
-use anyhow::{Result, bail};
-use tokio::runtime::Runtime;
+use anyhow::Result;
 
 use super::{
-    arguments::CommandArguments,
-    caller_secrets::{self, SecretFiles},
     environment,
-    id::RunId,
+    prepare::{Launch, Prepared, Served, prepare},
     report::{self, Audience, Report},
     server::Server,
-    session::{self, Events},
-    view,
+    session, view,
 };
 use crate::{
-    cli::{hints::FROM_FLAGS_LABEL, output::print_notice, runtime::start_runtime},
-    config::{Config, USUAL_POLICY_FILE},
-    credentials::{BadSecret, CallerSecrets, Keyring, SecretStore, Unavailable},
+    cli::{hints::FROM_FLAGS_LABEL, output::print_notice},
+    config::Config,
+    credentials::Unavailable,
     daemon::api::CreateRun,
     enroll::trust,
     files,
     limits::parse_duration,
     lock,
-    policy::{
-        BoundPolicy, PortMapping,
-        spec::{PolicySpec, SandboxSpec},
-    },
-    profiles::{PreparedProfile, Profile},
-    proxy::LearnFallback,
-    rules::parameters::BadParameters,
+    policy::{BoundPolicy, PortMapping},
     runs::NewRun,
-    sandbox::{Blueprint, CgroupGuard, Job, MountPlan, Sandbox, Screen, User},
-    text::Name,
-    workdir::{self, WorkdirGuard},
+    sandbox::{Blueprint, CgroupGuard, Job, Sandbox, Screen},
+    workdir::WorkdirGuard,
 };
-
-/// A command to run, with all that has been decided about it.
-pub struct Launch<'a> {
-    pub id: &'a RunId,
-    pub command: &'a CommandArguments,
-    pub user: User,
-    pub policy: BoundPolicy,
-    /// The files that decide what the run may do.
-    pub policy_files: &'a [PathBuf],
-    pub profile: Option<Profile>,
-    /// The `caller` secrets that are not environment variables.
-    pub secrets: CallerSecrets,
-    pub served: Served,
-    pub config: Config,
-}
-
-/// Who builds the sandbox, and who is the run's proxy.
-pub enum Served {
-    /// This process, which is root, does both.
-    InProcess {
-        learning: Option<Arc<dyn LearnFallback>>,
-    },
-    /// This process, which is root, builds the sandbox, and the daemon is the proxy.
-    ByDaemon,
-    /// The daemon does both, for an ordinary user.
-    ForUser,
-}
-
-/// What the steps of a run share.
-struct Prepared<'a> {
-    id: &'a RunId,
-    user: User,
-    config: Config,
-    /// The policy's `sandbox` key, with the flags added.
-    settings: SandboxSpec,
-    /// The policy as the daemon is to have it.
-    policy_for_daemon: PolicySpec,
-    secrets: CallerSecrets,
-    secret_files: SecretFiles,
-    /// The secrets that can be read here, loaded only to keep them from the command.
-    keyring: Keyring,
-    profile: Option<PreparedProfile>,
-    resolver_files: trust::Files,
-    /// For the run's log.
-    labels: BTreeMap<String, String>,
-    events: Events,
-    runtime: Runtime,
-}
 
 /// Returns the command's exit status.
 pub fn launch(launch: Launch) -> Result<u8> {
@@ -142,73 +76,6 @@ fn make_cgroup(config: &Config) -> Result<CgroupGuard> {
     CgroupGuard::new(&hierarchy)
 }
 
-/// Works out the command's files and the run's secrets.
-fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
-    let Launch { user, config, .. } = launch;
-    let runtime = start_runtime()?;
-    let events = Events::catch_signals(&runtime)?;
-    let policy = &launch.policy.compiled;
-    let mut policy_for_daemon = policy.spec.clone();
-    let mut settings = policy_for_daemon.sandbox.take().unwrap_or_default();
-    view::check_links(&settings, user)?;
-    settings.extend(launch.command.sandbox.to_spec());
-    if !policy.inbound.is_empty() {
-        print_notice(
-            "warning: `inbound` opens nothing, as the run has no network to be reached on: use \
-             --publish PORT",
-        );
-    }
-
-    let mut mounts = view::mount_plan(&settings, user, policy, launch.policy_files, config)?;
-    let mut found_secrets = launch.secrets.clone();
-    let mut profile = None;
-    if let Some(chosen) = &launch.profile {
-        let prepared = chosen.prepare(user, &launch.command.words, &mut mounts, config)?;
-        found_secrets.extend(prepared.secrets.clone());
-        profile = Some(prepared);
-        // A later run may be given this file.
-        mounts
-            .read_only
-            .extend(Path::new(USUAL_POLICY_FILE).canonicalize());
-    }
-
-    let secret_files = match launch.served {
-        Served::ForUser => caller_secrets::take_over_local_secrets(&mut policy_for_daemon),
-        Served::InProcess { .. } | Served::ByDaemon => SecretFiles::default(),
-    };
-    let secrets = caller_secrets::gather(&policy_for_daemon, found_secrets, &secret_files);
-    let store = SecretStore::in_state_dir(&config.state_dir, config.master_key_file.clone());
-    let workspace = Name::default_workspace();
-    let keyring = Keyring::load(&policy.credentials, &store, &workspace, &secrets, None)?;
-    // That daemon has an environment of its own.
-    if !matches!(launch.served, Served::ByDaemon) {
-        refuse_unmaskable(&keyring)?;
-    }
-
-    let mut labels = BTreeMap::new();
-    let is_learning = matches!(launch.served, Served::InProcess { learning: Some(_) });
-    if launch.policy_files.is_empty() && !is_learning {
-        labels.insert(FROM_FLAGS_LABEL.into(), "true".into());
-    }
-
-    let prepared = Prepared {
-        id: launch.id,
-        user: user.clone(),
-        config: config.clone(),
-        settings,
-        policy_for_daemon,
-        secrets,
-        secret_files,
-        keyring,
-        profile,
-        resolver_files: view::resolver_files(policy),
-        labels,
-        events,
-        runtime,
-    };
-    Ok((prepared, mounts))
-}
-
 /// A sandbox that is locked and served, and whose command has not begun.
 struct Locked {
     sandbox: Sandbox,
@@ -218,37 +85,6 @@ struct Locked {
 }
 
 impl Prepared<'_> {
-    fn holds_secret(&self, value: &[u8]) -> bool {
-        self.keyring.needles().mask(value).is_some()
-    }
-
-    fn guard_working_dir(&self, mounts: &mut MountPlan) -> Result<WorkdirGuard> {
-        mounts.check()?;
-        if let Some(working_dir) = &mounts.working_dir
-            && !self.user.can_write_in(working_dir)
-        {
-            print_notice(&format!(
-                "note: the user `{}` may not write to {}: change its owner, or choose another \
-                 --user",
-                self.user.name,
-                working_dir.display()
-            ));
-        }
-        let needles = self.keyring.needles();
-        let settings = workdir::Settings {
-            user: &self.user,
-            run: &self.id.name,
-            guards_git: self.settings.git_guard.unwrap_or(true),
-            has_profile: self.profile.is_some(),
-            holds_secret: &|value| needles.mask(value).is_some(),
-        };
-        let (guard, notices) = WorkdirGuard::start(settings, mounts)?;
-        for notice in &notices {
-            print_notice(notice);
-        }
-        Ok(guard)
-    }
-
     /// Builds the sandbox and enrols it. Only root has a `cgroup_guard`.
     fn lock(
         &self,
@@ -387,19 +223,4 @@ impl Prepared<'_> {
             workdir_guard,
         })
     }
-}
-
-/// A missing secret does not stop a run from starting. A secret that is there, but could not be
-/// kept out of responses, does.
-fn refuse_unmaskable(keyring: &Keyring) -> Result<()> {
-    for (name, cause) in keyring.unavailable() {
-        if let Unavailable::Bad(bad) = &cause
-            && !matches!(bad, BadSecret::Empty)
-        {
-            bail!(BadParameters(vec![format!(
-                "the secret of the credential `{name}` cannot be used: {cause}"
-            )]));
-        }
-    }
-    Ok(())
 }

@@ -7,6 +7,7 @@ mod caller_secrets;
 mod environment;
 mod id;
 mod launch;
+mod prepare;
 mod report;
 mod server;
 mod session;
@@ -16,7 +17,8 @@ use anyhow::Result;
 pub use arguments::{CommandArguments, SandboxArguments};
 use clap::Args;
 pub use id::RunId;
-pub use launch::{Launch, Served, launch};
+pub use launch::launch;
+pub use prepare::{Launch, Served};
 
 use super::{
     arguments::ParameterArguments,

@@ -17,9 +17,8 @@ use crate::{
     config::Config,
     files::{self, Survive},
     profiles::{
-        accounts::HTTPS_PORT,
         search_path::SearchPath,
-        spec::{AccountSpec, AskSpec},
+        spec::{AccountSpec, AskSpec, HTTPS_PORT},
         user_paths,
     },
     sandbox::User,
