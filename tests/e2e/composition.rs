@@ -210,6 +210,7 @@ fn a_registry_comes_from_the_users_settings_however_they_are_saved_and_never_the
     let utf16: Vec<u8> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for saved in [
         clean.replace('\n', "\r\n").as_bytes(),
+        clean.replace('\n', "\r").as_bytes(),
         format!("\u{feff}{clean}").as_bytes(),
         format!(
             "; mine\n#registry=https://old.test/\n{}",

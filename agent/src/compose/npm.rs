@@ -81,7 +81,7 @@ impl Settings {
             LazyLock::new(|| Regex::new(r"\$\{([^${}?]+)\??\}").ok());
 
         let mut settings = BTreeMap::new();
-        for line in text.lines().map(str::trim) {
+        for line in text.split(['\r', '\n']).map(str::trim) {
             let Some((key, value)) = line.split_once('=') else {
                 continue;
             };
