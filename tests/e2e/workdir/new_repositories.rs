@@ -146,3 +146,14 @@ fn the_user_s_own_hooks_stay_in_a_repository_that_is_not_covered() {
     let kept = "test -x bare/hooks/update; git -C bare config --get-regexp alias";
     assert_eq!(project.outside(kept), "alias.x log");
 }
+
+#[test]
+fn a_new_repository_keeps_lfs_and_its_signing_settings() {
+    let project = Project::new("");
+    let script = "git init -q x; cd x; git lfs install --local
+        git config gpg.format ssh; git config user.signingKey key; git config http.postBuffer 9";
+    let finished = project.run(&[], script).exits(0);
+    assert!(!finished.stderr.contains("disarmed"), "{finished}");
+    let question = "test -x x/.git/hooks/pre-push; git -C x config --local filter.lfs.clean";
+    assert_eq!(project.outside(question), "git-lfs clean -- %f");
+}

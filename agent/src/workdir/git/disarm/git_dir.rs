@@ -22,7 +22,7 @@ use crate::workdir::{
         layout::{self, MAX_POINTER_BYTES, common_dir_of, is_git_dir_at},
         rules::{
             files::{self, ALTERNATES, OPERATION_FOLDERS, OUTSIDE_FOLDER, STORE_FOLDER},
-            settings,
+            hooks, settings,
         },
     },
     tree::{self, Listing, Stamp},
@@ -168,6 +168,7 @@ fn inspect(
         "commondir" => inspect_common_dir(suspect),
         ALTERNATES => inspect_alternates(suspect),
         "index" => inspect_index(suspect, stamp, trusted),
+        _ if top == "hooks" && !name.ends_with(".sample") => inspect_hook(suspect, path),
         _ if files::DANGEROUS.contains(&top) => Ok(Verdict::harmless_if(name.ends_with(".sample"))),
         // Until the end, taking out `exec` lines would make the run's own rebase skip them.
         _ if OPERATION_FOLDERS.contains(&top) && suspect.has_run_ended => {
@@ -175,6 +176,14 @@ fn inspect(
         }
         _ => Ok(Verdict::Harmless),
     }
+}
+
+fn inspect_hook(suspect: &Suspect, path: &Path) -> io::Result<Verdict> {
+    let Some(content) = suspect.folder.read(path, hooks::MAX_HOOK_BYTES)? else {
+        return Ok(Verdict::Dangerous);
+    };
+    let name = path.strip_prefix("hooks").unwrap_or(path).to_string_lossy();
+    Ok(Verdict::harmless_if(hooks::is_harmless(&name, &content)))
 }
 
 fn disarm_config(suspect: &mut Suspect, file: &Path, trusted: &Trusted) -> io::Result<Verdict> {

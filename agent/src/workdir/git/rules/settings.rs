@@ -35,8 +35,29 @@ const FOR_NEW_REPOSITORIES: &str = "
     receive.denycurrentbranch receive.denynonfastforwards
     remote.*.mirror remote.*.partialclonefilter remote.*.promisor";
 
+/// Settings that run no program of the run's choice, and that the user would not want changed in a
+/// repository of their own. Scripts set them in the repositories that they clone.
+const FOR_THE_RUNS_OWN_USE: &str = "
+    commit.gpgsign tag.gpgsign push.gpgsign gpg.format user.signingkey user.useconfigonly
+    core.bigfilethreshold core.commentchar core.compression core.fscache core.preloadindex
+    fetch.fsckobjects fetch.parallel fetch.prunetags fetch.recursesubmodules submodule.recurse
+    http.extraheader http.*.extraheader http.lowspeedlimit http.lowspeedtime http.postbuffer
+    http.version protocol.version push.pushoption transfer.fsckobjects
+    lfs.concurrenttransfers lfs.fetchexclude lfs.fetchinclude lfs.locksverify
+    log.date log.decorate pack.threads pack.windowmemory";
+
 /// Settings that a run may switch off, in a repository that it made.
-const OFF_SWITCHES: &str = "commit.gpgsign tag.gpgsign core.fsmonitor index.sparse";
+const OFF_SWITCHES: &str = "core.fsmonitor index.sparse";
+
+/// What `git lfs install --local` sets, with and without `--skip-smudge`.
+const LFS_FILTER: [(&str, &str); 6] = [
+    ("filter.lfs.clean", "git-lfs clean -- %f"),
+    ("filter.lfs.process", "git-lfs filter-process"),
+    ("filter.lfs.process", "git-lfs filter-process --skip"),
+    ("filter.lfs.required", "true"),
+    ("filter.lfs.smudge", "git-lfs smudge -- %f"),
+    ("filter.lfs.smudge", "git-lfs smudge --skip -- %f"),
+];
 
 const URLS: &str = "remote.*.url remote.*.pushurl submodule.*.url";
 const REMOTE_NAMES: &str = "branch.*.remote branch.*.pushremote remote.pushdefault";
@@ -73,8 +94,13 @@ pub fn is_allowed(key: &str, value: &str, is_new: bool) -> bool {
         value == "true"
     } else if is_in(OFF_SWITCHES, key) {
         is_new && value == "false"
+    } else if key == "lfs.url" {
+        is_new && is_network_url(value)
     } else {
-        is_in(HARMLESS, key) || (is_new && is_in(FOR_NEW_REPOSITORIES, key))
+        let is_for_new = is_in(FOR_NEW_REPOSITORIES, key)
+            || is_in(FOR_THE_RUNS_OWN_USE, key)
+            || LFS_FILTER.contains(&(key, value));
+        is_in(HARMLESS, key) || (is_new && is_for_new)
     }
 }
 
