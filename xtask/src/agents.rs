@@ -23,26 +23,13 @@ const AIDER: &str = "aider-chat==0.86.2";
 pub fn install(sh: &Shell) -> Result<()> {
     tools::install_debian(sh, &["tmux"])?;
     let prefix = sh.current_dir().join("target/tools/agents");
-    let wanted = format!(
-        "{}\n{NODE}\n{PYTHON}\n{}\n{AIDER}\n",
-        prefix.display(),
-        NODE_PACKAGES.join("\n")
-    );
-    let stamp = prefix.join("installed");
-    if sh
-        .read_file(&stamp)
-        .is_ok_and(|installed| installed == wanted)
-    {
-        return Ok(());
-    }
+    let contents = format!("{NODE}\n{PYTHON}\n{}\n{AIDER}\n", NODE_PACKAGES.join("\n"));
+    tools::install_once(sh, &prefix, &contents, || install_into(sh, &prefix))
+}
 
-    sh.remove_path(&prefix)?;
-    for (folder, package) in [("node", NODE), ("python", PYTHON)] {
-        cmd!(sh, "micromamba create -qy -p {prefix}/{folder}")
-            .args(["--override-channels", "-c", "conda-forge", package])
-            .run()
-            .context("cannot install from conda-forge, which takes `micromamba`")?;
-    }
+fn install_into(sh: &Shell, prefix: &Path) -> Result<()> {
+    tools::install_conda_forge(sh, &prefix.join("node"), &[NODE])?;
+    tools::install_conda_forge(sh, &prefix.join("python"), &[PYTHON])?;
     cmd!(sh, "npm install --silent --ignore-scripts --no-audit")
         .args(["--global", "--prefix"])
         .arg(prefix.join("node"))
@@ -51,7 +38,6 @@ pub fn install(sh: &Shell) -> Result<()> {
     link_native_programs(&prefix.join("node/lib/node_modules"))?;
     cmd!(sh, "{prefix}/python/bin/python -I -m venv {prefix}/aider").run()?;
     cmd!(sh, "{prefix}/aider/bin/pip install -q {AIDER}").run()?;
-    sh.write_file(stamp, wanted)?;
     Ok(())
 }
 

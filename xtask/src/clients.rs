@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use xshell::{Shell, cmd};
 
 use crate::tools;
@@ -91,26 +91,17 @@ fn is_present(program: &str) -> bool {
 fn install_pinned(sh: &Shell) -> Result<()> {
     let prefix = sh.current_dir().join("target/tools/clients");
     let node_packages = sh.read_file(NODE_PACKAGES)?;
-    // Scripts in the prefix hold its path, so a copy of it elsewhere does not count.
-    let wanted = format!(
-        "{}\n{}\n{POETRY}\n{}{node_packages}",
-        prefix.display(),
+    let contents = format!(
+        "{}\n{POETRY}\n{}{node_packages}",
         CONDA_FORGE.join("\n"),
         sh.read_file(REQUIREMENTS)?
     );
-    let stamp = prefix.join("installed");
-    if let Ok(installed) = sh.read_file(&stamp)
-        && installed == wanted
-    {
-        return Ok(());
-    }
+    let install = || install_into(sh, &prefix, &node_packages);
+    tools::install_once(sh, &prefix, &contents, install)
+}
 
-    sh.remove_path(&prefix)?;
-    cmd!(sh, "micromamba create -qy -p {prefix}")
-        .args(["--override-channels", "-c", "conda-forge"])
-        .args(CONDA_FORGE)
-        .run()
-        .context("cannot install the test clients from conda-forge, which takes `micromamba`")?;
+fn install_into(sh: &Shell, prefix: &Path, node_packages: &str) -> Result<()> {
+    tools::install_conda_forge(sh, prefix, CONDA_FORGE)?;
     cmd!(sh, "{prefix}/bin/python -I -m pip install -q")
         .args(["--root-user-action", "ignore", "-r", REQUIREMENTS])
         .run()?;
@@ -119,9 +110,8 @@ fn install_pinned(sh: &Shell) -> Result<()> {
     cmd!(sh, "{prefix}/poetry/bin/pip install -q {POETRY}").run()?;
     cmd!(sh, "npm install --silent --ignore-scripts --no-audit")
         .arg("--prefix")
-        .arg(&prefix)
+        .arg(prefix)
         .args(node_packages.lines().filter(|line| !line.starts_with('#')))
         .run()?;
-    sh.write_file(stamp, wanted)?;
     Ok(())
 }

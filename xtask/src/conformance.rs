@@ -2,8 +2,12 @@
 //!
 //! It has a prefix of its own, as it needs a newer Node.js than the other test clients.
 
-use anyhow::{Context, Result};
+use std::path::Path;
+
+use anyhow::Result;
 use xshell::{Shell, cmd};
+
+use crate::tools;
 
 const NODE: &str = "nodejs=24.16.0";
 /// The suite's client for the 2025 revisions is the SDK's, so that is pinned too.
@@ -14,29 +18,16 @@ const NODE_PACKAGES: &[&str] = &[
 
 pub fn install(sh: &Shell) -> Result<()> {
     let prefix = sh.current_dir().join("target/tools/mcp-conformance");
-    let wanted = format!(
-        "{}\n{NODE}\n{}\n",
-        prefix.display(),
-        NODE_PACKAGES.join("\n")
-    );
-    let stamp = prefix.join("installed");
-    if sh
-        .read_file(&stamp)
-        .is_ok_and(|installed| installed == wanted)
-    {
-        return Ok(());
-    }
+    let contents = format!("{NODE}\n{}\n", NODE_PACKAGES.join("\n"));
+    tools::install_once(sh, &prefix, &contents, || install_into(sh, &prefix))
+}
 
-    sh.remove_path(&prefix)?;
-    cmd!(sh, "micromamba create -qy -p {prefix}")
-        .args(["--override-channels", "-c", "conda-forge", NODE])
-        .run()
-        .context("cannot install Node.js from conda-forge, which takes `micromamba`")?;
+fn install_into(sh: &Shell, prefix: &Path) -> Result<()> {
+    tools::install_conda_forge(sh, prefix, &[NODE])?;
     cmd!(sh, "npm install --silent --ignore-scripts --no-audit")
         .arg("--prefix")
-        .arg(&prefix)
+        .arg(prefix)
         .args(NODE_PACKAGES)
         .run()?;
-    sh.write_file(stamp, wanted)?;
     Ok(())
 }

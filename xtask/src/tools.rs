@@ -91,3 +91,30 @@ pub fn install_rust_source(sh: &Shell, sysroot: &Path, version: &str) -> Result<
     cmd!(sh, "cp -rLT {prefix}/lib/rustlib/src {source}").run()?;
     Ok(())
 }
+
+/// Empties `prefix` and calls `install`, unless the same `contents` are installed there already.
+pub fn install_once(
+    sh: &Shell,
+    prefix: &Path,
+    contents: &str,
+    install: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // Scripts in the prefix hold its path, so a copy of it elsewhere does not count.
+    let wanted = format!("{}\n{contents}", prefix.display());
+    let stamp = prefix.join("installed");
+    if sh.read_file(&stamp).is_ok_and(|found| found == wanted) {
+        return Ok(());
+    }
+    sh.remove_path(prefix)?;
+    install()?;
+    Ok(sh.write_file(stamp, wanted)?)
+}
+
+/// Makes a new environment at `prefix`, with these packages from conda-forge.
+pub fn install_conda_forge(sh: &Shell, prefix: &Path, packages: &[&str]) -> Result<()> {
+    cmd!(sh, "micromamba create -qy -p {prefix}")
+        .args(["--override-channels", "-c", "conda-forge"])
+        .args(packages)
+        .run()
+        .context("cannot install from conda-forge, which takes `micromamba`")
+}

@@ -23,7 +23,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 pub use recorded::RecordedPermit;
 use serde_json::json;
-pub use settings::{LogSettings, Observer};
+pub use settings::{LogSettings, NoObserver, Observer};
 
 use super::{
     chain::{self, Hash, MAX_LINE_BYTES, Signature, VERSION},

@@ -19,7 +19,7 @@ mod verify;
 pub use chain::{Hash, Signature};
 pub use changed_files::{ChangedFile, ChangedFiles};
 pub use key::{PublicKey, SigningKey};
-pub use log::{AuditLog, LogSettings, Observer, RecordedPermit};
+pub use log::{AuditLog, LogSettings, NoObserver, Observer, RecordedPermit};
 pub use read::{Lines, is_in_use};
 pub use receipt::{Opened, PushReport, Receipt};
 pub use recent_refusals::RecentRefusal;

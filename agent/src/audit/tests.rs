@@ -19,12 +19,6 @@ use crate::{
     text::Name,
 };
 
-struct NoObserver;
-
-impl Observer for NoObserver {
-    fn event(&self, _: &Record) {}
-}
-
 /// A folder with a key, in which a test writes one log.
 struct Fixture {
     folder: tempfile::TempDir,

@@ -118,6 +118,13 @@ impl Keyring {
         })
     }
 
+    /// [`Self::unavailable`], with each reason in words.
+    pub fn unavailable_reasons(&self) -> BTreeMap<Name, String> {
+        self.unavailable()
+            .map(|(name, reason)| (name.clone(), reason.to_string()))
+            .collect()
+    }
+
     /// The credential that `permit`'s request needs, or `None` if its service has no credential.
     pub fn credential_for(&self, permit: &Permit) -> Result<Option<&LoadedCredential>, ErrorCode> {
         let Some(credential) = &permit.service().credential else {

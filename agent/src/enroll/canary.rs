@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::source::enroll;
 use crate::{
-    audit::{LogSettings, Observer, Record},
+    audit::{LogSettings, NoObserver},
     config::PolicyDraft,
     policy::{BoundPolicy, CompileContext},
     runs::{Ending, NewRun, Node, Persistence, RunStorage},
@@ -25,13 +25,6 @@ use crate::{
 
 /// Longer than the probe takes if each of its checks times out.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(90);
-
-/// An observer that ignores every record, as the canary's refusals are no cause for alarm.
-struct SilentObserver;
-
-impl Observer for SilentObserver {
-    fn event(&self, _: &Record) {}
-}
 
 /// Runs the probe in a locked sandbox, and returns the result of each of its checks.
 pub fn run(node: &Node) -> Result<Vec<ProbeResult>> {
@@ -52,7 +45,8 @@ pub fn run(node: &Node) -> Result<Vec<ProbeResult>> {
     let storage = RunStorage {
         folder: cgroup_guard.scratch().join("canary"),
         log_settings: LogSettings {
-            observer: Arc::new(SilentObserver),
+            // The canary's refusals are no cause for alarm.
+            observer: Arc::new(NoObserver),
             ..node.log_settings()
         },
         persistence: Persistence::UntilExit,

@@ -4,13 +4,12 @@ use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket},
     os::fd::BorrowedFd,
-    thread,
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use postern_common::Ports;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use super::namespace::in_network_namespace;
 use crate::sys;
 
 /// The kernel lowers this to the namespace's own limit.
@@ -26,20 +25,8 @@ pub struct Listeners {
 
 impl Listeners {
     pub fn open(netns: BorrowedFd) -> Result<Self> {
-        Self::bind_in(netns).context("cannot listen on the run's loopback interface: is it up?")
-    }
-
-    /// Uses a thread that then ends, so that nothing else is ever done in the run's namespace.
-    fn bind_in(netns: BorrowedFd) -> Result<Self> {
-        let enter_and_bind = || {
-            move_into_link_name_space(netns, Some(LinkNameSpaceType::Network))?;
-            Self::bind()
-        };
-        thread::scope(|scope| {
-            let binder = thread::Builder::new().spawn_scoped(scope, enter_and_bind)?;
-            let bound = binder.join().map_err(|_| anyhow!("its thread failed"))?;
-            Ok(bound?)
-        })
+        in_network_namespace(netns, Self::bind)
+            .context("cannot listen on the run's loopback interface: is it up?")
     }
 
     fn bind() -> io::Result<Self> {

@@ -6,6 +6,7 @@ mod cgroup;
 mod destination;
 mod events;
 mod listeners;
+mod namespace;
 mod programs;
 mod requirements;
 
@@ -14,5 +15,6 @@ pub use cgroup::{Cgroup, Hierarchy};
 pub use destination::original_destination;
 pub use events::{DropEvents, Dropped};
 pub use listeners::Listeners;
+pub use namespace::in_network_namespace;
 pub use postern_common::{DropReason, MAX_RUNS, Ports};
 pub use requirements::{check_kernel, check_root, is_bpffs_mounted, pin_root};

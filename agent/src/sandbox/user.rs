@@ -73,8 +73,13 @@ impl User {
         Ok(user)
     }
 
+    /// The uid of the user who called sudo, unless that is root.
+    pub fn behind_sudo() -> Option<String> {
+        env::var("SUDO_UID").ok().filter(|uid| uid != "0")
+    }
+
     fn chosen_by_root(requested: Option<&str>) -> Result<Self> {
-        let behind_sudo = env::var("SUDO_UID").ok().filter(|uid| uid != "0");
+        let behind_sudo = Self::behind_sudo();
         let Some(requested) = requested.or(behind_sudo.as_deref()) else {
             return Self::nobody();
         };

@@ -15,6 +15,13 @@ pub trait Observer: Send + Sync {
     fn write_failed(&self) {}
 }
 
+/// The observer of a log that nothing watches as it is written.
+pub struct NoObserver;
+
+impl Observer for NoObserver {
+    fn event(&self, _: &Record) {}
+}
+
 /// The node's settings for writing a log.
 #[derive(Clone)]
 pub struct LogSettings {

@@ -32,8 +32,8 @@ pub enum Server {
 }
 
 impl Server {
-    /// Locks the sandbox, and serves it from this process. `describe` is given a run with nothing
-    /// but its storage chosen.
+    /// Locks the sandbox, and serves it from this process. `describe` makes the run, given the
+    /// place where it is to be stored.
     pub fn in_process(
         sandbox: &Sandbox,
         cgroup_guard: &CgroupGuard,
@@ -76,15 +76,10 @@ impl Server {
     /// The credentials that had no usable secret at the start, each with the reason.
     pub fn unavailable_credentials(&self) -> BTreeMap<Name, String> {
         match self {
-            Self::InProcess { run, .. } => {
-                let mut unavailable = BTreeMap::new();
-                if let Some(proxy) = run.proxy() {
-                    for (name, cause) in proxy.snapshot().keyring.unavailable() {
-                        unavailable.insert(name.clone(), cause.to_string());
-                    }
-                }
-                unavailable
-            }
+            Self::InProcess { run, .. } => match run.proxy() {
+                Some(proxy) => proxy.snapshot().keyring.unavailable_reasons(),
+                None => BTreeMap::new(),
+            },
             Self::Daemon { created, .. } => created.unavailable_credentials.clone(),
         }
     }

@@ -3,7 +3,7 @@
 mod service;
 
 use std::{
-    env, fs,
+    fs,
     fs::Permissions,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
@@ -32,8 +32,7 @@ pub struct Arguments {
 pub fn setup(arguments: &Arguments, paths: &PathArguments) -> Result<()> {
     lock::check_root()?;
     lock::check_kernel()?;
-    let behind_sudo = env::var("SUDO_UID").ok().filter(|uid| uid != "0");
-    let requested = arguments.user.clone().or(behind_sudo);
+    let requested = arguments.user.clone().or_else(User::behind_sudo);
     let requested = requested.context("say who is to run agents, with --user NAME")?;
     let user = User::choose(Some(&requested))?;
 

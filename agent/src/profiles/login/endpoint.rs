@@ -17,7 +17,7 @@ use zeroize::Zeroizing;
 
 use super::grant::Grant;
 use crate::{
-    audit::{AuditLog, LogName, LogSettings, Observer, Record, SigningKey},
+    audit::{AuditLog, LogName, LogSettings, NoObserver, SigningKey},
     credentials::{TokenClient, TokenRequest, TokenResponse},
     document::Diagnostics,
     files,
@@ -37,13 +37,6 @@ pub struct EndpointCall<'a> {
     pub credential: &'a Name,
     pub network: DiallerSettings,
     pub log_folder: &'a Path,
-}
-
-/// Nothing watches these logs as they are written.
-struct NoObserver;
-
-impl Observer for NoObserver {
-    fn event(&self, _record: &Record) {}
 }
 
 impl EndpointCall<'_> {

@@ -5,13 +5,11 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     os::fd::AsFd,
-    thread,
 };
 
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::{address::LOCALHOST_ADDRESSES, sys};
+use crate::{address::LOCALHOST_ADDRESSES, lock::in_network_namespace, sys};
 
 /// A run's network namespace.
 pub struct RunNetwork {
@@ -35,28 +33,14 @@ impl RunNetwork {
         reason = "this connects into the run, and nothing leaves the node"
     )]
     async fn connect_to(&self, address: IpAddr, port: u16) -> io::Result<TcpStream> {
-        let socket = self.new_socket(address)?;
+        let socket = in_network_namespace(self.namespace.as_fd(), || match address {
+            IpAddr::V4(_) => TcpSocket::new_v4(),
+            IpAddr::V6(_) => TcpSocket::new_v6(),
+        })?;
         // A socket of any other namespace could reach a server of the machine's.
         if sys::netns_cookie(&socket)? != self.cookie {
             return Err(io::Error::other("the network namespace is not the run's"));
         }
         socket.connect(SocketAddr::new(address, port)).await
-    }
-
-    /// Uses a thread that then ends, so that nothing else is ever done in the run's namespace.
-    fn new_socket(&self, address: IpAddr) -> io::Result<TcpSocket> {
-        let enter_and_create = || {
-            move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-            match address {
-                IpAddr::V4(_) => TcpSocket::new_v4(),
-                IpAddr::V6(_) => TcpSocket::new_v6(),
-            }
-        };
-        thread::scope(|scope| {
-            let creator = thread::Builder::new().spawn_scoped(scope, enter_and_create)?;
-            creator
-                .join()
-                .map_err(|_| io::Error::other("its thread failed"))?
-        })
     }
 }

@@ -115,11 +115,7 @@ pub fn describe_locked(run: &Run) -> RunInfo {
     info.expires_at = run.expires_at().map(format_time);
     if let Some(proxy) = status.proxy {
         info.streams = proxy.streams();
-        let snapshot = proxy.snapshot();
-        for (name, reason) in snapshot.keyring.unavailable() {
-            info.unavailable_credentials
-                .insert(name.clone(), reason.to_string());
-        }
+        info.unavailable_credentials = proxy.snapshot().keyring.unavailable_reasons();
     }
     info
 }
