@@ -70,15 +70,7 @@ fn unpack_haproxy(sh: &Shell) -> Result<()> {
     if prefix.join("usr/sbin/haproxy").exists() {
         return Ok(());
     }
-    tools::update_debian_lists(sh)?;
-    let downloads = sh.create_temp_dir()?;
-    let _in_downloads = sh.push_dir(downloads.path());
-    cmd!(sh, "apt-get download -q haproxy").run()?;
-    sh.create_dir(&prefix)?;
-    for package in sh.read_dir(".")? {
-        cmd!(sh, "dpkg-deb --extract {package} {prefix}").run()?;
-    }
-    Ok(())
+    tools::unpack_debian(sh, &["haproxy"], &prefix)
 }
 
 fn is_present(program: &str) -> bool {

@@ -7,6 +7,7 @@ mod cluster;
 mod conformance;
 mod dist;
 mod ebpf;
+mod engines;
 mod freeze;
 mod fuzz;
 mod image;
@@ -38,8 +39,10 @@ fn main() -> Result<()> {
             clients::install(&sh)?;
             conformance::install(&sh)?;
             agents::install(&sh)?;
+            engines::install(&sh)?;
             cargo::run_as_root(&sh, &["test", "--no-fail-fast"], filter)
         }
+        ["engines"] => engines::install(&sh),
         ["bench", parts @ ..] => {
             tools::install_for_bench(&sh)?;
             cargo::run_as_root(&sh, &["bench", "--bench", "bench"], parts)

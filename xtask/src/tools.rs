@@ -55,7 +55,20 @@ pub fn install_debian(sh: &Shell, packages: &[&str]) -> Result<()> {
         .with_context(context)
 }
 
-pub fn update_debian_lists(sh: &Shell) -> Result<()> {
+/// Puts the files of the Debian `packages` under `prefix`, and runs none of their scripts.
+pub fn unpack_debian(sh: &Shell, packages: &[&str], prefix: &Path) -> Result<()> {
+    update_debian_lists(sh)?;
+    let downloads = sh.create_temp_dir()?;
+    let _in_downloads = sh.push_dir(downloads.path());
+    cmd!(sh, "apt-get download -q {packages...}").run()?;
+    sh.create_dir(prefix)?;
+    for package in sh.read_dir(".")? {
+        cmd!(sh, "dpkg-deb --extract {package} {prefix}").run()?;
+    }
+    Ok(())
+}
+
+fn update_debian_lists(sh: &Shell) -> Result<()> {
     let as_root = as_root()?;
     cmd!(sh, "{as_root} apt-get update -q").run()?;
     Ok(())

@@ -5,6 +5,7 @@ usage: cargo xtask TASK
 
   demo              show the main job, with the real binary and curl
   test [FILTER]     install what is missing and run every test, on this kernel
+  engines           install only what tests/engines needs: Docker, Podman and their clients
   lint              rustfmt and clippy, on all code, and the check of imports
   imports           check that imports in agent/src point one way
   ebpf [--check]    rebuild the committed eBPF object, or fail if it would change

@@ -29,6 +29,16 @@ pub fn haproxy() -> PathBuf {
         .expect("HAProxy is not installed: use `cargo xtask test`")
 }
 
+/// What `cargo xtask engines` installed.
+pub fn engines() -> PathBuf {
+    let engines = target_folder().join("tools/engines");
+    assert!(
+        engines.join("installed").exists(),
+        "the engines are not installed: use `cargo xtask engines`"
+    );
+    engines.canonicalize().unwrap()
+}
+
 /// The one that built these tests, as rustup's proxies need a home that the run does not have.
 pub fn rust_toolchain() -> PathBuf {
     Path::new(env!("CARGO"))

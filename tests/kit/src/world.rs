@@ -36,7 +36,7 @@ pub struct World {
     folder: tempfile::TempDir,
     runs: AtomicUsize,
     /// `None` if `/run` is the machine's, whose claims may be anybody's.
-    _private_run: Option<PrivateRun>,
+    private_run: Option<PrivateRun>,
 }
 
 impl World {
@@ -66,7 +66,7 @@ impl World {
             .unwrap();
         }
         let world = Self {
-            _private_run: Some(PrivateRun::open()),
+            private_run: Some(PrivateRun::open()),
             ..Self::in_place(binary)
         };
         world.sh("ip link set lo up");
@@ -90,7 +90,7 @@ impl World {
             pki: Pki::new(),
             folder,
             runs: AtomicUsize::new(0),
-            _private_run: None,
+            private_run: None,
         };
 
         fs::create_dir(world.path("work")).unwrap();
@@ -100,6 +100,11 @@ impl World {
         world.write("origin-ca.pem", world.pki.pem());
         world.configure("");
         world
+    }
+
+    /// Whether [`World::new`] made it, with namespaces and a `/run` of its own.
+    pub(crate) fn is_private(&self) -> bool {
+        self.private_run.is_some()
     }
 
     /// The policy, the state and the secrets are here. Commands work in `work`, below it.

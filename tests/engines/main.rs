@@ -1,0 +1,10 @@
+//! Real container engines with the real binary. These tests need root, and the programs that
+//! `cargo xtask engines` installs.
+
+mod smoke;
+
+use postern_testkit::World;
+
+fn world() -> World {
+    World::new(env!("CARGO_BIN_EXE_postern"))
+}
