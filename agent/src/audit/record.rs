@@ -52,6 +52,8 @@ pub enum RecordKind {
     Restore,
     /// Part of the lock was found removed.
     Lock,
+    /// The run's container started or stopped.
+    Container,
     /// The run ended.
     End,
     /// A signature over all earlier records.
@@ -85,6 +87,7 @@ impl RecordKind {
             Self::Operator => "operator",
             Self::Restore => "restore",
             Self::Lock => "lock",
+            Self::Container => "container",
             Self::End => "end",
             Self::Checkpoint => "checkpoint",
             Self::Seal => "seal",

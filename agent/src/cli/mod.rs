@@ -19,11 +19,13 @@ mod learn;
 mod log_store;
 mod mcp;
 mod notices;
+mod oci;
 mod output;
 mod policy_file;
 mod policy_sources;
 mod policy_yaml;
 mod run;
+mod run_warnings;
 mod runs;
 mod runtime;
 mod schema;
@@ -31,6 +33,7 @@ mod secrets;
 mod servers;
 mod setup;
 mod summary;
+mod trust_files;
 
 use std::{io, process::ExitCode};
 
@@ -59,7 +62,7 @@ struct Cli {
 enum Command {
     /// Run an agent, or any command, that can reach only what its policy allows
     Run(run::Arguments),
-    /// Start the daemon, and let a user run agents without sudo
+    /// Start the daemon, and let a user run agents without sudo, or register with Docker or Podman
     Setup(setup::Arguments),
     /// Write out the policy that `run` would use, to edit
     Init(init::Arguments),
@@ -83,6 +86,8 @@ enum Command {
         #[arg(long)]
         check: bool,
     },
+    /// Act as the OCI runtime of Docker or Podman, and lock each container before it starts
+    Oci(oci::Arguments),
     /// Enrol an existing container with the daemon
     Attach(runs::AttachArguments),
     /// List the daemon's runs, inspect one, or replace its policy
@@ -165,6 +170,7 @@ fn dispatch(command: Command, paths: &PathArguments) -> Result<u8> {
         Command::Learn(arguments) => return learn::learn(&arguments, &config()?),
         Command::Explain(arguments) => return explain::explain(&arguments, &config()?),
         Command::Doctor(format) => return doctor::doctor(&format, config()?),
+        Command::Oci(arguments) => return oci::oci(&arguments, paths),
         Command::Audit(command) => return audit::audit(command, &config()?),
         Command::Mcp(command) => return mcp::mcp(&command, &config()?),
 

@@ -15,7 +15,7 @@ use crate::{
     error::ErrorCode,
     learn::CredentialAdvice,
     sandbox::Screen,
-    text::quoted,
+    text::{quoted, shell_quoted},
 };
 
 /// An audit observer that tells the person at the terminal what was refused, masked or held.
@@ -114,16 +114,15 @@ fn approvals_command(config: &Config) -> String {
     if let Some(file) = &config.file
         && file != Path::new(DEFAULT_FILE)
     {
-        command += &format!(" --config {}", shell_quoted(file));
+        command += &format!(" --config {}", shell_quoted(&file.to_string_lossy()));
     }
     if config.state_dir != Path::new(DEFAULT_STATE_DIR) {
-        command += &format!(" --state-dir {}", shell_quoted(&config.state_dir));
+        command += &format!(
+            " --state-dir {}",
+            shell_quoted(&config.state_dir.to_string_lossy())
+        );
     }
     command
-}
-
-fn shell_quoted(path: &Path) -> String {
-    format!("'{}'", path.display().to_string().replace('\'', r"'\''"))
 }
 
 /// The call's arguments are left out, because the run could print a notice just like this one.

@@ -1,15 +1,8 @@
 //! `postern attach`, `postern runs` and `postern revoke`: manage the daemon's runs.
 
-use std::{
-    fs,
-    fs::{File, Permissions},
-    io,
-    io::Write,
-    os::unix::fs::{OpenOptionsExt, PermissionsExt},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::Args;
 use http::Method;
@@ -17,11 +10,14 @@ use http::Method;
 use super::{
     arguments::{FormatArguments, PolicyArguments, parse_name_value},
     client::Client,
+    oci::is_generated_id,
     output::{print_json, print_line, print_notice},
+    run_warnings::warn_of_unavailable_credentials,
+    trust_files,
 };
 use crate::{
     config::Config,
-    daemon::api::{CreateRun, Nothing, ReplacePolicy, Revoke, RunInfo, RunPhase, Trust},
+    daemon::api::{CreateRun, Nothing, ReplacePolicy, Revoke, RunInfo, RunPhase},
     runs::Ending,
     sandbox::POSTERN_FOLDER,
     text::{Name, Printable},
@@ -92,10 +88,13 @@ pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
     let file = &arguments.policy.policy;
     let run: RunInfo = client.send_document(Method::POST, "/v1/runs", file, make_request)?;
 
-    for (name, reason) in &run.unavailable_credentials {
-        print_notice(&format!(
-            "requests with the credential `{name}` will be refused: {reason}"
-        ));
+    warn_of_unavailable_credentials(&run);
+    if is_made_again_at_each_start(&run.cgroup) {
+        print_notice(
+            "warning: this container's engine gives it a new cgroup at each start, and that will \
+             NOT be locked. Start it through `postern oci`, which `postern setup docker` or \
+             `postern setup podman` registers",
+        );
     }
     ensure!(
         run.state != RunPhase::Ended,
@@ -104,7 +103,7 @@ pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
     );
     if let Some(folder) = &arguments.trust_dir {
         let trust = client.trust(&run.id, &arguments.trust_mount)?;
-        write_trust_files(&trust, folder)?;
+        trust_files::write(&trust, folder)?;
     }
     if arguments.format.json {
         print_json(&run)
@@ -113,31 +112,11 @@ pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
     }
 }
 
-fn write_trust_files(trust: &Trust, folder: &Path) -> Result<()> {
-    let cannot_write = || format!("cannot write to {}", folder.display());
-    for (name, contents) in trust.decoded_files()? {
-        write_in_place(&folder.join(name), &contents).with_context(cannot_write)?;
-    }
-    let env_file: String = trust
-        .environment
-        .iter()
-        .map(|(name, value)| format!("{name}={value}\n"))
-        .collect();
-    write_in_place(&folder.join("env"), env_file.as_bytes()).with_context(cannot_write)
-}
-
-/// Overwrites the file and does not replace it, because the file itself may already be mounted in
-/// the container. A symbolic link is never followed.
-fn write_in_place(path: &Path, contents: &[u8]) -> io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    let mut file = File::options()
-        .write(true)
-        .create(true)
-        .truncate(true)
-        .custom_flags(libc::O_NOFOLLOW)
-        .open(path)?;
-    file.set_permissions(Permissions::from_mode(0o644))?;
-    file.write_all(contents)
+/// Such an engine names the cgroup after the container, as in `docker-ID.scope` or `libpod-ID`.
+fn is_made_again_at_each_start(cgroup: &Path) -> bool {
+    let path = cgroup.to_string_lossy();
+    let mut words = path.split(|character: char| !character.is_ascii_alphanumeric());
+    words.any(is_generated_id)
 }
 
 pub fn runs(arguments: &RunsArguments, config: &Config) -> Result<()> {
@@ -186,11 +165,20 @@ fn print_table(runs: &[RunInfo]) -> Result<()> {
             ByteSize(run.sent_bytes).to_string(),
             ByteSize(run.received_bytes).to_string(),
             run.streams,
-            Printable(run.problem.as_deref().unwrap_or_default()),
+            Printable(remark(run)),
         );
         print_line(row.trim_end())?;
     }
     Ok(())
+}
+
+/// A run's problem or, if it has none, the name of its container.
+fn remark(run: &RunInfo) -> &str {
+    let container_name = run.container.as_ref().and_then(|it| it.name.as_ref());
+    run.problem
+        .as_ref()
+        .or(container_name)
+        .map_or("", String::as_str)
 }
 
 /// A run that has ended shows why it ended.
@@ -198,6 +186,7 @@ fn state_label(run: &RunInfo) -> &str {
     match &run.ending {
         Some(ending) => &ending.cause,
         None if run.state == RunPhase::Held => "held",
+        None if run.container.is_some() && !run.locked => "stopped",
         None => "active",
     }
 }

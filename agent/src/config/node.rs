@@ -91,8 +91,22 @@ impl Config {
 
     /// The folder beside the configuration file, in which each file adds operators.
     pub fn operators_folder(&self) -> PathBuf {
+        self.beside_file("operators.d")
+    }
+
+    /// The folder of the policies from which a container's annotation can choose.
+    pub fn policies_folder(&self) -> PathBuf {
+        self.beside_file("policies")
+    }
+
+    /// The folder of the scripts that container engines call as their runtime.
+    pub fn runtimes_folder(&self) -> PathBuf {
+        self.beside_file("runtimes")
+    }
+
+    fn beside_file(&self, name: &str) -> PathBuf {
         let file = self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE));
-        file.with_file_name("operators.d")
+        file.with_file_name(name)
     }
 
     fn defaults() -> Self {

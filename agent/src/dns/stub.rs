@@ -36,8 +36,8 @@ pub struct DnsStub {
     pub names: Names,
     pub policy: ArcSwap<BoundPolicy>,
     pub links: Arc<LinkTable>,
-    /// From the run's own `resolv.conf`.
-    pub search_domains: Vec<String>,
+    /// From the run's own `resolv.conf`, as it was when the workload last started.
+    pub search_domains: ArcSwap<Vec<String>>,
     /// Whether any name that could be public gets an address, as it does under `postern learn`.
     pub answers_any_public_name: bool,
     pub audit: Arc<AuditLog>,
@@ -120,10 +120,11 @@ impl DnsStub {
         let name = query.name.to_ascii().to_ascii_lowercase();
         let name = name.strip_suffix('.').unwrap_or(&name);
         let policy = self.policy.load();
+        let search_domains = self.search_domains.load();
         let allowed = AllowedNames {
             policy: &policy,
             links: &self.links,
-            search_domains: &self.search_domains,
+            search_domains: &search_domains,
             allows_any_public_name: self.answers_any_public_name,
         };
         let record = Record {

@@ -13,4 +13,4 @@ pub mod trust;
 
 pub use pod::{PodSource, lock_and_resume_pod};
 pub use process::{ProcessRefused, ProcessSource};
-pub use source::enroll;
+pub use source::{enroll, enroll_again};

@@ -19,3 +19,9 @@ pub fn enroll(node: &Node, source: impl WorkloadSource, new_run: NewRun) -> Resu
     let workload = source.into_workload(&node.kernel)?;
     runs::create_run(node, workload, new_run)
 }
+
+/// As [`enroll`], for a container that has a run already, and has just got a new cgroup.
+pub fn enroll_again(node: &Node, source: impl WorkloadSource, run: &Arc<Run>) -> Result<()> {
+    let workload = source.into_workload(&node.kernel)?;
+    node.reconciler.start_container(run, &workload)
+}

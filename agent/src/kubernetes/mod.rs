@@ -16,7 +16,7 @@ mod gate;
 mod governed;
 mod kinds;
 mod mutate;
-mod names;
+pub mod names;
 mod pass;
 mod pod;
 mod reflector;

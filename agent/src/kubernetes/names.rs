@@ -6,9 +6,9 @@ pub const ADMISSION: &str = "postern-admission";
 pub const GROUP: &str = "postern.dev";
 /// On a namespace, with the value `true`: its pods are locked.
 pub const GOVERNED_LABEL: &str = "postern.dev/governed";
-/// On a pod: the name of its `EgressPolicy`.
+/// On a pod: the name of its `EgressPolicy`. On an engine's container: that of its policy's file.
 pub const POLICY_LABEL: &str = "postern.dev/policy";
-/// The start of each annotation of a pod that gives a parameter of its policy.
+/// The start of each annotation of a pod or a container that gives a parameter of its policy.
 pub const PARAMETER_PREFIX: &str = "parameters.postern.dev/";
 /// The init container that waits until its pod is locked.
 pub const GATE_CONTAINER: &str = "postern-gate";

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use ipnet::{IpNet, Ipv4Net};
-use postern_common::{DropReason, Ports, RunConfig};
+use postern_common::{DropCounters, DropReason, Ports, RunConfig};
 
 use super::{
     cgroup::Cgroup,
@@ -41,7 +41,8 @@ impl Lock {
     pub fn apply(&self, cgroup: &Cgroup, netns_cookie: u64, ports: Ports) -> Result<()> {
         let cgroup_folder = cgroup.open()?;
         files::create_private_dir(&self.links_folder(cgroup.id))?;
-        self.programs.add_counters(cgroup.id)?;
+        self.programs
+            .add_counters(cgroup.id, DropCounters::default())?;
         for (index, (hook, program)) in HOOKS.iter().zip(&self.programs.loaded).enumerate() {
             self.attach(hook, program, cgroup.id, &cgroup_folder)
                 .with_context(|| {
@@ -147,6 +148,19 @@ impl Lock {
     pub fn drop_totals(&self, cgroup_id: u64) -> impl Iterator<Item = (DropReason, u64)> + use<> {
         let counters = self.programs.counters(cgroup_id).unwrap_or_default();
         DropReason::ALL.into_iter().zip(counters.totals)
+    }
+
+    /// Starts the totals of a cgroup that is about to be locked at `total`, and not at zero.
+    pub fn count_drops_from(
+        &self,
+        cgroup_id: u64,
+        total: impl Fn(DropReason) -> u64,
+    ) -> Result<()> {
+        let counters = DropCounters {
+            totals: DropReason::ALL.map(total),
+            ..DropCounters::default()
+        };
+        self.programs.add_counters(cgroup_id, counters)
     }
 
     /// How many cgroups the maps hold, of at most [`postern_common::MAX_RUNS`].

@@ -113,13 +113,13 @@ impl Programs {
     }
 
     /// Gives the cgroup drop counters, and keeps any that an earlier daemon left.
-    pub fn add_counters(&self, cgroup_id: u64) -> Result<()> {
+    pub fn add_counters(&self, cgroup_id: u64, initial: DropCounters) -> Result<()> {
         if self.counters(cgroup_id).is_some() {
             return Ok(());
         }
         self.counters
             .lock()
-            .insert(cgroup_id, DropCounters::default(), 0)
+            .insert(cgroup_id, initial, 0)
             .context("the lock has no room for another run")
     }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -76,6 +77,13 @@ impl Policy {
     ) -> Result<Self, InvalidDocument> {
         let policy = Self::read(spec, context, &mut diagnostics);
         diagnostics.finish(policy)
+    }
+
+    /// The files from which the credentials' secrets are read.
+    pub fn secret_files(&self) -> Vec<PathBuf> {
+        let credentials = self.credentials.iter();
+        let files = credentials.filter_map(|credential| credential.source.secret_file());
+        files.map(PathBuf::from).collect()
     }
 
     /// The name that the document has for a service, which may be a part of a preset.

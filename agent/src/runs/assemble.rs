@@ -55,7 +55,7 @@ pub fn assemble_proxy(parts: ProxyParts, sources: &ProxySources) -> Result<Arc<R
         names,
         links: links.clone(),
         policy: ArcSwap::new(policy.clone()),
-        search_domains: parts.search_domains,
+        search_domains: ArcSwap::from_pointee(parts.search_domains),
         answers_any_public_name: parts.learning.is_some(),
         audit: parts.audit.clone(),
     };

@@ -1,10 +1,11 @@
-//! Making a new run for a checked workload.
+//! Making a new run for a checked workload, or for a container that has yet to start.
 
 use std::{collections::BTreeMap, fs, sync::Arc, time::SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
 use super::{
+    container::Container,
     logs::StartDetails,
     node::Node,
     run::Run,
@@ -71,8 +72,28 @@ pub fn check_run_id(id: &Name) -> Result<(), ReservedId> {
     Ok(())
 }
 
+/// What a new run is for.
+enum Subject {
+    Workload(Workload),
+    /// A container that has not started, and so has no cgroup yet.
+    Container(Container),
+}
+
 /// Makes the run's folder and starts the run. If that fails, it is undone.
 pub fn create_run(node: &Node, workload: Workload, new_run: NewRun) -> Result<Arc<Run>> {
+    create(node, &Subject::Workload(workload), new_run)
+}
+
+/// As [`create_run`], for a container that is about to start for the first time.
+pub fn create_container_run(
+    node: &Node,
+    container: Container,
+    new_run: NewRun,
+) -> Result<Arc<Run>> {
+    create(node, &Subject::Container(container), new_run)
+}
+
+fn create(node: &Node, subject: &Subject, new_run: NewRun) -> Result<Arc<Run>> {
     check_run_id(&new_run.id)?;
     let folder = new_run.storage.folder.clone();
     files::create_private_dir(folder.parent().unwrap_or(&folder))?;
@@ -83,26 +104,30 @@ pub fn create_run(node: &Node, workload: Workload, new_run: NewRun) -> Result<Ar
     );
     fs::create_dir(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
 
-    let started = start_run(node, &workload, new_run);
+    let started = start_run(node, subject, new_run);
     if started.is_err() {
         // The caller will not start the workload, and may try again with the same id.
-        if let Some(run) = node.runs.remove(workload.cgroup.id) {
-            run.suspend();
-            Run::wait_for_revocations(&[run]);
-        }
         let _ = fs::remove_dir_all(folder);
         // A pod may be running already, so it stays locked.
-        if workload.pod.is_none() {
+        if let Subject::Workload(workload) = subject
+            && workload.pod.is_none()
+        {
             let _ = node.kernel.lock.release(workload.cgroup.id);
         }
     }
     started
 }
 
-fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Run>> {
+fn start_run(node: &Node, subject: &Subject, new_run: NewRun) -> Result<Arc<Run>> {
+    let (workload, container) = match subject {
+        Subject::Workload(workload) => (Some(workload), None),
+        Subject::Container(container) => (None, Some(container)),
+    };
+    let pod = workload.and_then(|workload| workload.pod.as_ref());
+    let search_domains = workload.map(|workload| workload.search_domains.clone());
     let policy = new_run.policy;
     let mut storage = new_run.storage;
-    storage.log_settings.extra_members = workload.pod.as_ref().map(Pod::stamp).unwrap_or_default();
+    storage.log_settings.extra_members = pod.map(Pod::stamp).unwrap_or_default();
     let ca = RunCa::generate()?;
     let mut state = RunState {
         version: VERSION,
@@ -112,11 +137,12 @@ fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Ru
         created: SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as u64,
         fingerprint: new_run.fingerprint,
         labels: new_run.labels,
-        pod: workload.pod.clone(),
+        pod: pod.cloned(),
+        container: container.cloned(),
         boot: node.kernel.boot_id.clone(),
-        cgroup: workload.cgroup.clone(),
+        cgroup: workload.map(|workload| workload.cgroup.clone()),
         netns: Netns::default(),
-        search_domains: workload.search_domains.clone(),
+        search_domains: search_domains.unwrap_or_default(),
         policy: policy.compiled.spec.clone(),
         parameters: policy.parameters.clone(),
         published: Vec::new(),
@@ -148,12 +174,12 @@ fn start_run(node: &Node, workload: &Workload, new_run: NewRun) -> Result<Arc<Ru
     let run = Run::new(state, storage, audit, usage, node.run_services());
     run.caller_secrets.store(Arc::new(new_run.caller_secrets));
     let register = || node.runs.insert(&run);
-    run.start(
-        policy,
-        new_run.learning,
-        ca,
-        workload.netns.as_ref(),
-        register,
-    )?;
+    let namespace = workload.and_then(|workload| workload.netns.as_ref());
+    if let Err(error) = run.start(policy, new_run.learning, ca, namespace, register) {
+        node.runs.remove(&run);
+        run.suspend();
+        Run::wait_for_revocations(&[run]);
+        return Err(error);
+    }
     Ok(run)
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, io, os::fd::OwnedFd, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{kernel::Kernel, registry::Registry, run::Run};
-use crate::lock::DropEvents;
+use crate::lock::{DropEvents, DropReason};
 
 /// The reader of the lock's drop events. The kernel counts every drop, and also describes it in a
 /// ring buffer if there is room.
@@ -37,9 +37,10 @@ impl DropRecorder {
         let mut runs = BTreeMap::new();
         for event in events.take() {
             // An event for no known run is still in the kernel's totals.
-            if let Some(run) = self.registry.get(event.cgroup_id) {
+            let cgroup_id = event.cgroup_id;
+            if let Some(run) = self.registry.get(cgroup_id) {
                 run.drop_queue.push(event);
-                runs.insert(run.cgroup.id, run);
+                runs.insert(cgroup_id, run);
             }
         }
         runs.into_values().collect()
@@ -47,7 +48,7 @@ impl DropRecorder {
 
     /// Whether [`Self::settle`] has anything to write. Does not wait for the run.
     pub fn has_unrecorded(&self, run: &Run) -> bool {
-        let mut totals = self.kernel.lock.drop_totals(run.cgroup.id);
+        let mut totals = self.totals(run);
         !run.drop_queue.is_empty()
             || totals.any(|(reason, total)| total > run.usage.counted_drops(reason))
     }
@@ -55,8 +56,15 @@ impl DropRecorder {
     /// Records the run's events, and then any drops that were counted but not described.
     pub fn settle(&self, run: &Run) {
         // Totals first: every event that they count is then in the ring, or was never sent.
-        let totals = self.kernel.lock.drop_totals(run.cgroup.id);
+        let totals = self.totals(run);
         self.distribute_events();
         run.drop_queue.record_up_to(totals, &run.audit, &run.usage);
+    }
+
+    /// The kernel's count for each reason. A stopped container has none.
+    fn totals(&self, run: &Run) -> impl Iterator<Item = (DropReason, u64)> + use<> {
+        let lock = &self.kernel.lock;
+        let totals = run.cgroup().map(|cgroup| lock.drop_totals(cgroup.id));
+        totals.into_iter().flatten()
     }
 }

@@ -52,6 +52,8 @@ impl RunListeners {
         file: &mut StateFile,
         services: &RunServices,
     ) -> Result<()> {
+        let cgroup = file.state.cgroup.clone();
+        let cgroup = cgroup.context("the run's container is stopped")?;
         let sockets = Listeners::open(namespace.as_fd())?;
         let cookie = sockets.netns_cookie;
         ensure!(
@@ -69,7 +71,7 @@ impl RunListeners {
             file.save(None)?;
         }
         let lock = &services.kernel.lock;
-        lock.apply(&file.state.cgroup, cookie, sockets.ports)?;
+        lock.apply(&cgroup, cookie, sockets.ports)?;
 
         let tasks = Tasks::new(proxy.runtime().clone());
         let _entered = proxy.runtime().enter();
@@ -118,9 +120,11 @@ impl RunListeners {
         let Some(open) = self.0.take() else {
             return;
         };
-        let lock = &services.kernel.lock;
-        // This fails only once the cgroup is gone.
-        let _ = lock.steer(state.cgroup.id, state.netns.cookie, Ports::default());
+        if let Some(cgroup) = &state.cgroup {
+            let lock = &services.kernel.lock;
+            // This fails only once the cgroup is gone.
+            let _ = lock.steer(cgroup.id, state.netns.cookie, Ports::default());
+        }
         open.tasks.close();
     }
 
@@ -131,7 +135,10 @@ impl RunListeners {
         file: &mut StateFile,
         services: &RunServices,
     ) -> Result<()> {
-        let threads = file.state.cgroup.threads()?;
+        let Some(cgroup) = file.state.cgroup.clone() else {
+            return Ok(());
+        };
+        let threads = cgroup.threads()?;
         let known = file.state.netns;
         let in_known_namespace = threads
             .iter()
@@ -155,7 +162,7 @@ impl RunListeners {
         };
         self.close(&file.state, services);
         if !is_pod {
-            namespace = check_isolation(&file.state.cgroup, thread, &services.kernel.hierarchy)?;
+            namespace = check_isolation(&cgroup, thread, &services.kernel.hierarchy)?;
         }
         self.open(&namespace, None, proxy, file, services)
     }

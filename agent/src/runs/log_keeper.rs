@@ -50,6 +50,11 @@ impl LogKeeper {
         run.audit.seal();
     }
 
+    /// Records the last drops in a cgroup that the run is about to leave. Waits for the run's disk.
+    pub fn settle_drops(&self, run: &Run) {
+        self.drops.settle(run);
+    }
+
     fn dispatch_new_drops(&self) {
         for run in self.drops.distribute_events() {
             if run.jobs.drops.is_free() {

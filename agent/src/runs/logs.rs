@@ -5,7 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 use anyhow::Result;
 use serde::Serialize;
 
-use super::state::{RunState, StateDir};
+use super::{
+    container::Container,
+    state::{RunState, StateDir},
+};
 use crate::{
     audit::{LogSettings, Observer, SigningKey},
     config::Config,
@@ -53,6 +56,8 @@ pub struct StartDetails<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     cgroup: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    container: Option<&'a Container>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     labels: Option<&'a BTreeMap<String, String>>,
     parameters: Parameters,
     policy_sha256: String,
@@ -70,6 +75,7 @@ impl<'a> StartDetails<'a> {
             workspace,
             operator,
             cgroup: None,
+            container: None,
             labels: None,
             parameters: spec.mask_personal(&policy.parameters),
             policy_sha256: spec.digest(),
@@ -82,7 +88,11 @@ impl<'a> StartDetails<'a> {
         let uname = rustix::system::uname();
         Self {
             node: Some(uname.nodename().to_string_lossy().into_owned()),
-            cgroup: Some(state.cgroup.path.to_string_lossy()),
+            cgroup: state
+                .cgroup
+                .as_ref()
+                .map(|cgroup| cgroup.path.to_string_lossy()),
+            container: state.container.as_ref(),
             labels: Some(&state.labels),
             ..self
         }

@@ -6,6 +6,7 @@
 //! stuck is kept from holding up the others.
 
 mod assemble;
+mod container;
 mod create;
 mod drop_queue;
 mod drops;
@@ -36,13 +37,16 @@ mod unreadable;
 mod workers;
 mod workload;
 
-pub use create::{NewRun, OPERATOR_LOG_PREFIX, ReservedId, check_run_id, create_run};
+pub use container::{Container, Engine};
+pub use create::{
+    NewRun, OPERATOR_LOG_PREFIX, ReservedId, check_run_id, create_container_run, create_run,
+};
 pub use isolation::{HARMLESS_CAPABILITIES, UnsupportedWorkload, cgroup_of};
 pub use kernel::Kernel;
 pub use node::Node;
 pub use operator_session::OperatorSession;
 pub use published::PortInUse;
-pub use run::{AllowError, Run, RunStatus};
+pub use run::{AllowError, CannotStart, Run, RunStatus};
 pub use shared_credentials::SharedCredential;
 pub use state::{Ending, Pod, RunState, StateDir};
 pub use storage::{Persistence, RunStorage};

@@ -59,7 +59,8 @@ impl BoundPort {
 }
 
 fn network_of(state: &RunState) -> Result<RunNetwork> {
-    let threads = state.cgroup.threads()?;
+    let cgroup = state.cgroup.as_ref().context("the run has no process")?;
+    let threads = cgroup.threads()?;
     let thread = threads
         .iter()
         .find(|thread| netns::inode_of(thread) == Some(state.netns.inode))

@@ -22,6 +22,7 @@ use super::{
     state::Ending,
     storage::Persistence,
     workers::{RUN_TIMEOUT, Workers},
+    workload::Workload,
 };
 use crate::lock::DropEvents;
 
@@ -72,18 +73,39 @@ impl Reconciler {
     }
 
     /// Reconciles one durable run. Seals its log once it has ended, and lifts its lock once its
-    /// cgroup is gone. Waits for the run's disk.
+    /// workload is gone. Waits for the run's disk.
     pub(super) fn reconcile(&self, run: &Arc<Run>, checks: Checks) {
-        let cgroup_is_gone = match run.reconcile(checks) {
+        self.notice_stopped_container(run);
+        let workload_is_gone = match run.reconcile(checks) {
             Reconciled::Continues => return,
             Reconciled::Ended => false,
-            Reconciled::CgroupGone => true,
+            Reconciled::WorkloadGone => true,
         };
         run.end(Ending::now("removed"));
         self.seal_if_settled(run);
-        if cgroup_is_gone && run.audit.is_sealed() {
+        if workload_is_gone && run.audit.is_sealed() {
             self.release(run);
         }
+    }
+
+    /// Moves a container's run into the cgroup that its engine has just made. Waits for the run's
+    /// disk.
+    pub fn start_container(&self, run: &Arc<Run>, workload: &Workload) -> Result<()> {
+        // An engine restarts a container faster than a pass comes round.
+        self.notice_stopped_container(run);
+        let register = || self.registry.add_cgroup(workload.cgroup.id, run);
+        run.enter_cgroup(workload, register)
+    }
+
+    fn notice_stopped_container(&self, run: &Run) {
+        let Some(cgroup) = run.cgroup_of_stopped_container() else {
+            return;
+        };
+        self.logs.settle_drops(run);
+        if let Err(error) = run.leave_cgroup(&cgroup) {
+            tracing::error!(run = %run.id, "{error:#}");
+        }
+        self.registry.remove_cgroup(cgroup.id);
     }
 
     /// Reconciles a run ahead of the next pass, unless the run is stuck.
@@ -135,9 +157,7 @@ impl Reconciler {
     /// will run again.
     pub(crate) fn release(&self, run: &Run) {
         match run.release_lock() {
-            Ok(()) => {
-                self.registry.remove(run.cgroup.id);
-            }
+            Ok(()) => self.registry.remove(run),
             Err(error) => tracing::error!(run = %run.id, "cannot release the run: {error:#}"),
         }
     }

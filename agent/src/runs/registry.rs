@@ -1,17 +1,19 @@
 //! Which runs this process has.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ptr, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{run::Run, state::RunState, storage::Persistence, unreadable::UnreadableRuns};
 use crate::text::Name;
 
-/// The runs of a node. A run is listed for as long as its cgroup is locked.
+/// The runs of a node. A run is listed for as long as its cgroup is locked, or its container exists.
 ///
 /// Its mutexes are never held while a run is used.
 #[derive(Default)]
 pub struct Registry {
+    listed: Mutex<Vec<Arc<Run>>>,
+    /// Those of the listed runs that have a cgroup.
     by_cgroup_id: Mutex<BTreeMap<u64, Arc<Run>>>,
     /// Pods' runs from before the machine restarted, which have no cgroup yet.
     dormant: Mutex<BTreeMap<Name, RunState>>,
@@ -20,7 +22,7 @@ pub struct Registry {
 
 impl Registry {
     pub fn all(&self) -> Vec<Arc<Run>> {
-        self.by_cgroup_id.lock().values().cloned().collect()
+        self.listed.lock().clone()
     }
 
     /// All runs but the canary.
@@ -32,9 +34,9 @@ impl Registry {
 
     /// The durable runs of `workspace`, which leaves out the canary.
     pub fn in_workspace(&self, workspace: &Name) -> Vec<Arc<Run>> {
-        self.by_cgroup_id
+        self.listed
             .lock()
-            .values()
+            .iter()
             .filter(|run| run.workspace == *workspace && run.persistence == Persistence::Durable)
             .cloned()
             .collect()
@@ -45,11 +47,26 @@ impl Registry {
     }
 
     pub(super) fn insert(&self, run: &Arc<Run>) {
-        self.by_cgroup_id.lock().insert(run.cgroup.id, run.clone());
+        self.listed.lock().push(run.clone());
+        if let Some(cgroup) = run.cgroup() {
+            self.add_cgroup(cgroup.id, run);
+        }
     }
 
-    pub(super) fn remove(&self, cgroup_id: u64) -> Option<Arc<Run>> {
-        self.by_cgroup_id.lock().remove(&cgroup_id)
+    pub(super) fn remove(&self, run: &Run) {
+        let is_another = |other: &Arc<Run>| !ptr::eq(&**other, run);
+        self.listed.lock().retain(is_another);
+        self.by_cgroup_id
+            .lock()
+            .retain(|_, other| is_another(other));
+    }
+
+    pub(super) fn add_cgroup(&self, cgroup_id: u64, run: &Arc<Run>) {
+        self.by_cgroup_id.lock().insert(cgroup_id, run.clone());
+    }
+
+    pub(super) fn remove_cgroup(&self, cgroup_id: u64) {
+        self.by_cgroup_id.lock().remove(&cgroup_id);
     }
 
     pub fn is_dormant(&self, id: &Name) -> bool {

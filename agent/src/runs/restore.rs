@@ -62,6 +62,10 @@ fn restore_one(node: &Node, folder: &Path) -> Result<()> {
     if state.released {
         return Ok(());
     }
+    if state.boot != node.kernel.boot_id && state.container.is_some() {
+        // Its engine may start it again, as after any other stop.
+        move_to_this_boot(node, &mut state, None);
+    }
     if state.boot == node.kernel.boot_id {
         let run = reopen(node, state)?;
         node.runs.insert(&run);
@@ -85,18 +89,22 @@ pub fn wake_dormant(node: &Node, id: &Name, cgroup: &Cgroup) -> Result<Option<Ar
     let Some(mut state) = node.runs.take_dormant(id) else {
         return Ok(None);
     };
-    state.boot = node.kernel.boot_id.clone();
-    state.cgroup = cgroup.clone();
-    state.netns = Netns::default();
+    move_to_this_boot(node, &mut state, Some(cgroup.clone()));
     let folder = folder_of(node, &state);
-    // No process remembers the old addresses, and a power cut may have damaged their file.
-    let _ = fs::remove_file(StateDir::names_path(&folder));
-
     let run = reopen(node, state)
         .and_then(|run| run.lock_without_listeners().map(|()| run))
         .inspect_err(|error| node.runs.unreadable.set_failed(&folder, error))?;
     node.runs.insert(&run);
     Ok(Some(run))
+}
+
+/// Drops what meant something only before the machine restarted.
+fn move_to_this_boot(node: &Node, state: &mut RunState, cgroup: Option<Cgroup>) {
+    state.boot = node.kernel.boot_id.clone();
+    state.cgroup = cgroup;
+    state.netns = Netns::default();
+    // No process remembers the old addresses, and a power cut may have damaged their file.
+    let _ = fs::remove_file(StateDir::names_path(&folder_of(node, state)));
 }
 
 /// Ends the runs from before the machine restarted whose pods no longer exist.

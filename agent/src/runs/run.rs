@@ -5,6 +5,7 @@
 
 mod allow;
 mod change;
+mod container;
 mod publish;
 mod stop;
 
@@ -17,6 +18,7 @@ use std::{
 pub use allow::AllowError;
 use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
+pub use container::CannotStart;
 use parking_lot::Mutex;
 
 use super::{
@@ -50,7 +52,6 @@ use crate::{
 pub struct Run {
     pub id: Name,
     pub workspace: Name,
-    pub cgroup: Cgroup,
     pub audit: Arc<AuditLog>,
     pub usage: Arc<UsageCounters>,
     pub jobs: RunJobs,
@@ -90,9 +91,9 @@ pub(super) enum Checks {
 pub(super) enum Reconciled {
     /// The run goes on, or is left to the next daemon.
     Continues,
-    /// The run has ended. Its lock must stay, as its cgroup still exists.
+    /// The run has ended. It must stay, as its cgroup still exists or its container may start again.
     Ended,
-    CgroupGone,
+    WorkloadGone,
 }
 
 // Reading a run.
@@ -102,6 +103,11 @@ impl Run {
             ending: self.ending(),
             ..RunState::clone(&self.inner.snapshot().state)
         }
+    }
+
+    /// `None` while the run's container is stopped.
+    pub fn cgroup(&self) -> Option<Cgroup> {
+        self.lock.cgroup()
     }
 
     pub fn pod(&self) -> Option<Pod> {
@@ -177,7 +183,6 @@ impl Run {
         Arc::new(Self {
             id: state.id.clone(),
             workspace: state.workspace.clone(),
-            cgroup: state.cgroup.clone(),
             audit: Arc::new(audit),
             usage: Arc::new(usage),
             jobs: RunJobs::default(),
@@ -241,15 +246,18 @@ impl Run {
         Ok(policy)
     }
 
-    /// Locks a workload that has no network namespace yet, and so gets no listeners.
+    /// Locks a workload that has no network namespace yet, and so gets no listeners. A container that
+    /// has not started has nothing to lock.
     pub(super) fn lock_without_listeners(&self) -> Result<()> {
         self.save_and_lock(&mut self.inner.lock())
     }
 
     fn save_and_lock(&self, inner: &mut RunInner) -> Result<()> {
         inner.save()?;
-        let lock = &self.services.kernel.lock;
-        lock.apply(&self.cgroup, 0, Ports::default())
+        match &inner.file.state.cgroup {
+            Some(cgroup) => self.services.kernel.lock.apply(cgroup, 0, Ports::default()),
+            None => Ok(()),
+        }
     }
 
     fn serve(
@@ -279,21 +287,21 @@ impl Run {
 
     /// Brings the run into line with the clock, the kernel and the disk.
     pub(super) fn reconcile(self: &Arc<Self>, checks: Checks) -> Reconciled {
-        let cgroup_is_gone = self.cgroup.is_gone();
         let inner = &mut *self.inner.lock();
+        let workload_is_gone = inner.file.state.is_workload_gone();
         if inner.phase.is_suspended() {
             return Reconciled::Continues;
         }
         self.expire_if_due(inner);
         self.end_if_cut_off(inner);
-        if checks == Checks::Thorough && !cgroup_is_gone {
+        if checks == Checks::Thorough && !workload_is_gone {
             self.repair_lock(inner);
         }
         if inner.file.last_save_failed() {
             let _ = inner.save();
         }
-        if cgroup_is_gone {
-            return Reconciled::CgroupGone;
+        if workload_is_gone {
+            return Reconciled::WorkloadGone;
         }
         if inner.phase.ending().is_some() {
             if let Err(error) = self.sync_ports(inner) {

@@ -20,7 +20,6 @@ use crate::{
 /// The lock on one run's cgroup. Its methods call only the kernel, and never wait for a disk.
 pub struct RunLock {
     kernel: Arc<Kernel>,
-    cgroup: Cgroup,
     /// The ports of a pod's probes. They stay open after the run has ended, or the kubelet would
     /// restart the pod.
     probe_ports: Vec<u16>,
@@ -29,6 +28,8 @@ pub struct RunLock {
 
 /// What this process knows about the lock.
 struct State {
+    /// `None` while the run's container is stopped. There is then nothing to lock.
+    cgroup: Option<Cgroup>,
     /// False if a program was found detached, and could not be attached again.
     holds: bool,
     /// Once this is set, no policy opens a port again.
@@ -39,20 +40,42 @@ struct State {
     loopback: Option<Vec<SocketAddr>>,
 }
 
+impl State {
+    fn cgroup_id(&self) -> Option<u64> {
+        self.cgroup.as_ref().map(|cgroup| cgroup.id)
+    }
+}
+
 impl RunLock {
     pub fn new(kernel: Arc<Kernel>, run: &RunState) -> Self {
         let probe_ports = run.pod.as_ref().map(|pod| pod.probe_ports.clone());
         Self {
             kernel,
-            cgroup: run.cgroup.clone(),
             probe_ports: probe_ports.unwrap_or_default(),
             state: Mutex::new(State {
+                cgroup: run.cgroup.clone(),
                 holds: true,
                 is_cut_off: false,
                 inbound: None,
                 loopback: None,
             }),
         }
+    }
+
+    pub fn cgroup(&self) -> Option<Cgroup> {
+        self.state.lock().cgroup.clone()
+    }
+
+    /// Forgets the last cgroup, and what the kernel was told about it.
+    pub fn move_to(&self, cgroup: Option<Cgroup>) {
+        let mut state = self.state.lock();
+        *state = State {
+            cgroup,
+            holds: true,
+            is_cut_off: state.is_cut_off,
+            inbound: None,
+            loopback: None,
+        };
     }
 
     pub fn holds(&self) -> bool {
@@ -67,8 +90,9 @@ impl RunLock {
     ) -> Option<String> {
         let lock = &self.kernel.lock;
         let mut state = self.state.lock();
+        let cgroup = state.cgroup.clone()?;
         // Being unable to look is no sign of tampering. The next check looks again.
-        let was_intact = lock.check_attachments(self.cgroup.id).ok()?;
+        let was_intact = lock.check_attachments(cgroup.id).ok()?;
         if was_intact {
             state.holds = true;
             // Without listeners, the programs may still be an earlier daemon's and steer to its
@@ -82,8 +106,8 @@ impl RunLock {
             Some(ports) if !state.is_cut_off => ports,
             _ => Ports::default(),
         };
-        let applied = lock.apply(&self.cgroup, netns_cookie, ports);
-        if self.cgroup.is_gone() {
+        let applied = lock.apply(&cgroup, netns_cookie, ports);
+        if cgroup.is_gone() {
             state.holds = true;
             return None;
         }
@@ -101,15 +125,20 @@ impl RunLock {
     /// Refuses the run's new connections, and closes its inbound ports, for good.
     pub fn cut_off(&self, netns_cookie: u64) -> Result<()> {
         self.state.lock().is_cut_off = true;
-        let lock = &self.kernel.lock;
-        // This fails only if the cgroup is gone, or is not locked yet.
-        let _ = lock.steer(self.cgroup.id, netns_cookie, Ports::default());
+        if let Some(cgroup) = self.cgroup() {
+            let lock = &self.kernel.lock;
+            // This fails only if the cgroup is gone, or is not locked yet.
+            let _ = lock.steer(cgroup.id, netns_cookie, Ports::default());
+        }
         self.sync_inbound_ports(None)
     }
 
     /// Opens the inbound ports of `policy` and a pod's probe ports, and closes all others.
     pub fn sync_inbound_ports(&self, policy: Option<&BoundPolicy>) -> Result<()> {
         let mut state = self.state.lock();
+        let Some(cgroup_id) = state.cgroup_id() else {
+            return Ok(());
+        };
         let mut wanted = match policy {
             Some(policy) if !state.is_cut_off => policy.compiled.inbound.clone(),
             _ => Vec::new(),
@@ -124,7 +153,7 @@ impl RunLock {
         wanted.sort_unstable();
         wanted.dedup();
         if state.inbound.as_ref() != Some(&wanted) {
-            self.kernel.lock.open_inbound(self.cgroup.id, &wanted)?;
+            self.kernel.lock.open_inbound(cgroup_id, &wanted)?;
             state.inbound = Some(wanted);
         }
         Ok(())
@@ -140,10 +169,13 @@ impl RunLock {
         };
         let wanted = policy.compiled.loopback.endpoints();
         let mut state = self.state.lock();
+        let Some(cgroup_id) = state.cgroup_id() else {
+            return Ok(());
+        };
         if state.loopback.as_ref() != Some(&wanted) {
             // A failure may leave the kernel with a part of either list.
             state.loopback = None;
-            self.kernel.lock.steer_loopback(self.cgroup.id, &wanted)?;
+            self.kernel.lock.steer_loopback(cgroup_id, &wanted)?;
             state.loopback = Some(wanted);
         }
         Ok(())

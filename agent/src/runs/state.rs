@@ -12,6 +12,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
+use super::container::Container;
 use crate::{
     credentials::{CallerSecrets, MasterKeys, Sealed},
     files::{self, Survive},
@@ -113,9 +114,12 @@ pub struct RunState {
     pub fingerprint: String,
     pub labels: BTreeMap<String, String>,
     pub pod: Option<Pod>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Container>,
     /// The kernel's boot id. Cgroup ids and namespace cookies start afresh with each boot.
     pub boot: String,
-    pub cgroup: Cgroup,
+    /// `None` while the run's `container` is stopped.
+    pub cgroup: Option<Cgroup>,
     pub netns: Netns,
     pub search_domains: Vec<String>,
     pub policy: PolicySpec,
@@ -133,7 +137,7 @@ pub struct RunState {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sandbox_owner: Option<u32>,
     pub ending: Option<Ending>,
-    /// Whether the cgroup is gone, the lock lifted and the log sealed.
+    /// Whether the workload is gone, the lock lifted and the log sealed.
     pub released: bool,
 }
 
@@ -297,6 +301,15 @@ impl RunState {
 
     fn caller_secrets_purpose(&self) -> String {
         format!("postern run secrets {}/{}", self.workspace, self.id)
+    }
+
+    /// Whether nothing of the run can ever be running again.
+    pub(super) fn is_workload_gone(&self) -> bool {
+        match (&self.container, &self.cgroup) {
+            (Some(_), Some(_)) => false,
+            (Some(container), None) => container.is_removed(),
+            (None, cgroup) => cgroup.as_ref().is_none_or(Cgroup::is_gone),
+        }
     }
 
     pub fn created_at(&self) -> SystemTime {

@@ -52,6 +52,11 @@ pub fn quoted(text: &str) -> String {
     format!("`{}{ellipsis}`", Printable(&start))
 }
 
+/// One word for a shell, in which nothing is expanded.
+pub fn shell_quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
 /// `escape_debug` leaves a printable character as it is, except for quotes and the backslash.
 fn is_printable(character: char) -> bool {
     matches!(character, '"' | '\'' | '\\') || character.escape_debug().len() == 1

@@ -5,7 +5,7 @@ mod encoding;
 mod matching;
 mod name;
 
-pub use display::{Printable, SECRET_MASK, printable_json, quoted};
+pub use display::{Printable, SECRET_MASK, printable_json, quoted, shell_quoted};
 pub use encoding::{ESCAPED_IN_QUERY, decode, encode_component, pem, sha256};
 pub(crate) use matching::lazy_regex;
 pub use matching::same_header;

@@ -47,7 +47,7 @@ pub fn mount_plan(
         }
     }
 
-    let mut hidden = secret_files(policy);
+    let mut hidden = policy.secret_files();
     hidden.extend(config.private_paths());
     hidden.extend([config.socket.clone(), config.sandbox_socket()]);
     for path in &settings.hide {
@@ -106,16 +106,6 @@ fn resolve(path: &Path, user: &User, verb: &str) -> Result<PathBuf> {
     expand_home(path, user)
         .canonicalize()
         .with_context(|| format!("cannot {verb} {}", path.display()))
-}
-
-fn secret_files(policy: &Policy) -> Vec<PathBuf> {
-    let mut paths = Vec::new();
-    for credential in &policy.credentials {
-        if let Some(path) = credential.source.secret_file() {
-            paths.push(path.to_owned());
-        }
-    }
-    paths
 }
 
 /// The files that Postern gives the command, each with the system files that it replaces.

@@ -1,29 +1,25 @@
 //! `postern setup`: starts the daemon, and makes a user an operator, who then needs no sudo.
+//! `engine/` has its subcommands, which register Postern with a container engine.
 
+mod engine;
+mod program;
+mod readable_files;
 mod service;
 
-use std::{
-    fs,
-    fs::Permissions,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 
 use super::{arguments::PathArguments, output::print_line};
-use crate::{
-    config::Config,
-    files::{self, Survive},
-    lock,
-    sandbox::User,
-    text::Name,
-};
+use crate::{config::Config, lock, sandbox::User, text::Name};
 
 /// The arguments of `postern setup`.
 #[derive(Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Arguments {
+    #[command(subcommand)]
+    engine: Option<engine::Command>,
     /// The user who is to run agents, by name or uid [default: the user behind sudo]
     #[arg(long)]
     user: Option<String>,
@@ -32,6 +28,9 @@ pub struct Arguments {
 pub fn setup(arguments: &Arguments, paths: &PathArguments) -> Result<()> {
     lock::check_root()?;
     lock::check_kernel()?;
+    if let Some(command) = &arguments.engine {
+        return engine::register(command, &paths.load_config()?);
+    }
     let requested = arguments.user.clone().or_else(User::behind_sudo);
     let requested = requested.context("say who is to run agents, with --user NAME")?;
     let user = User::choose(Some(&requested))?;
@@ -81,20 +80,6 @@ operators:
     cgroups: []
 "
     );
-    create_readable_folder(&folder)?;
-    files::write_atomically(&file, text.as_bytes(), Survive::PowerLoss)?;
-    fs::set_permissions(&file, Permissions::from_mode(0o644))?;
+    readable_files::write(&file, &text, readable_files::TEXT_MODE)?;
     Ok(file)
-}
-
-/// Whatever root's umask. A folder that exists keeps its mode.
-fn create_readable_folder(folder: &Path) -> Result<()> {
-    if folder.exists() {
-        return Ok(());
-    }
-    if let Some(parent) = folder.parent() {
-        create_readable_folder(parent)?;
-    }
-    fs::create_dir(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-    Ok(fs::set_permissions(folder, Permissions::from_mode(0o755))?)
 }

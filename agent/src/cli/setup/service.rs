@@ -1,11 +1,11 @@
 //! Getting a daemon to run with the current configuration: under systemd, or by itself.
 
 use std::{
-    env, fs,
-    fs::{File, Permissions},
+    fs,
+    fs::File,
     io,
     os::unix::{
-        fs::{MetadataExt, OpenOptionsExt, PermissionsExt},
+        fs::{MetadataExt, OpenOptionsExt},
         net::UnixStream,
         process::CommandExt,
     },
@@ -22,8 +22,8 @@ use rustix::{
     net::sockopt::socket_peercred,
     process::{Pid, Signal, kill_process, umask},
 };
-use tempfile::NamedTempFile;
 
+use super::program::{INSTALLED_PROGRAM, RootsProgram};
 use crate::{
     cli::client::Client,
     config::{Config, DEFAULT_FILE, DEFAULT_SOCKET, DEFAULT_STATE_DIR},
@@ -34,10 +34,6 @@ const UNIT: &str = include_str!("../../../../deploy/systemd/postern.service");
 const UNIT_FILE: &str = "/etc/systemd/system/postern.service";
 /// This folder exists only while systemd is the machine's service manager.
 const SYSTEMD_RUNTIME_FOLDER: &str = "/run/systemd/system";
-/// Where [`UNIT`] expects the program.
-const INSTALLED_PROGRAM: &str = "/usr/local/bin/postern";
-/// For a machine on which users can write in `/usr/local/bin`, such as a CI runner.
-const PRIVATE_PROGRAM: &str = "/usr/libexec/postern/postern";
 /// Longer than a daemon's default `drain`.
 const TIMEOUT: Duration = Duration::from_secs(40);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -47,7 +43,9 @@ const RELOAD_DELAY: Duration = Duration::from_millis(300);
 /// Returns a sentence about the daemon, once it is listening.
 pub fn start(config: &Config) -> Result<String> {
     umask(Mode::from_raw_mode(0o022));
-    let program = program_for_root()?;
+    let program = RootsProgram::choose()?;
+    program.install()?;
+    let program = program.path;
     let running = running_daemon(config);
     if let Some(pid) = running
         && is_running_program(pid, &program)
@@ -82,47 +80,7 @@ pub fn start(config: &Config) -> Result<String> {
     ))
 }
 
-/// This program, at a path that only root can change. Whoever can replace the daemon's program is
-/// root, so one in a user's home is copied.
-fn program_for_root() -> Result<PathBuf> {
-    let own = env::current_exe()?;
-    // The path goes into the unit as it is.
-    let is_plain_word = own.to_str().is_some_and(|path| {
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-./_".contains(&byte);
-        path.bytes().all(is_plain)
-    });
-    if is_plain_word && is_roots_alone(&own) {
-        return Ok(own);
-    }
-    let mut places = [INSTALLED_PROGRAM, PRIVATE_PROGRAM]
-        .map(Path::new)
-        .into_iter();
-    let place = places.find(|path| is_roots_alone(&path.with_file_name("")));
-    let place = place.context("others than root can write in /usr: install Postern elsewhere")?;
-    let bytes = fs::read("/proc/self/exe")?;
-    if !is_roots_alone(place) || files::if_present(fs::read(place))?.as_ref() != Some(&bytes) {
-        install(&bytes, place).with_context(|| format!("cannot write {}", place.display()))?;
-    }
-    Ok(place.to_owned())
-}
-
-/// Whether only root can change `path` and the folders above it, as far as they exist.
-fn is_roots_alone(path: &Path) -> bool {
-    const WRITABLE_BY_OTHERS: u32 = 0o022;
-    let mut existing = path.ancestors().filter_map(|path| path.metadata().ok());
-    existing.all(|file| file.uid() == 0 && file.mode() & WRITABLE_BY_OTHERS == 0)
-}
-
-fn install(program: &[u8], path: &Path) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
-    let copy = NamedTempFile::new_in(folder)?.into_temp_path();
-    fs::write(&copy, program)?;
-    fs::set_permissions(&copy, Permissions::from_mode(0o755))?;
-    Ok(copy.persist(path)?)
-}
-
-fn running_daemon(config: &Config) -> Option<Pid> {
+pub fn running_daemon(config: &Config) -> Option<Pid> {
     let connection = UnixStream::connect(&config.socket).ok()?;
     Some(socket_peercred(connection).ok()?.pid)
 }

@@ -32,8 +32,9 @@ pub use routes::openapi;
 pub use sandboxes::serve_sandboxes;
 pub use server::serve;
 pub use types::{
-    Approval, AuditPage, CreateRun, Decide, Finish, Nothing, RenewSecrets, ReplacePolicy, Revoke,
-    Rotation, RunInfo, RunPhase, SetCredential, SetSecret, Trust,
+    Approval, AuditPage, CreateContainerRun, CreateRun, Decide, Finish, Nothing, RenewSecrets,
+    ReplacePolicy, Revoke, Rotation, RunInfo, RunPhase, SetCredential, SetSecret, StartContainer,
+    Trust,
 };
 
 #[cfg(test)]

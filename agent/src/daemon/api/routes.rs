@@ -33,6 +33,7 @@ pub fn build() -> Api {
     );
     add_run_routes(&mut api);
     add_live_run_routes(&mut api);
+    add_container_routes(&mut api);
     add_log_routes(&mut api);
     add_approval_routes(&mut api);
     add_secret_routes(&mut api);
@@ -110,6 +111,21 @@ fn add_run_routes(api: &mut ApiBuilder) {
         "/v1/runs/{name}/explain",
         Route::read("explain request", Some(ReadRuns)),
         runs::explain,
+    );
+}
+
+fn add_container_routes(api: &mut ApiBuilder) {
+    api.add(
+        Method::POST,
+        "/v1/containers",
+        Route::change("create container run", Some(CreateRuns)),
+        runs::create_for_container,
+    );
+    api.add(
+        Method::POST,
+        "/v1/runs/{name}/start",
+        Route::change("start container", Some(CreateRuns)),
+        runs::start_container,
     );
 }
 

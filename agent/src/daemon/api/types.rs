@@ -16,7 +16,7 @@ use crate::{
     policy::spec::{CredentialSpec, PolicySpec},
     proxy::PendingApproval,
     rules::parameters::Parameters,
-    runs::{Ending, RunStatus},
+    runs::{Container, Ending, RunStatus},
     text::Name,
 };
 
@@ -56,6 +56,32 @@ pub struct CreateRun {
     /// The values of the policy's `caller` secrets. They are kept until the run ends.
     #[serde(default, skip_serializing_if = "CallerSecrets::is_empty")]
     pub secrets: CallerSecrets,
+}
+
+/// A request to make the run of a container that is about to start for the first time.
+#[skip_serializing_none]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct CreateContainerRun {
+    pub id: Name,
+    pub container: Container,
+    #[schemars(with = "Document<PolicySpec>")]
+    pub policy: Value,
+    /// Where the policy's relative paths start.
+    pub folder: Option<PathBuf>,
+    #[serde(default)]
+    pub parameters: Parameters,
+}
+
+/// A request to lock a run's container, which its runtime has created and not yet started.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct StartContainer {
+    /// Any process of the container, as the daemon's PID namespace numbers it.
+    pub pid: i32,
+    /// The node's files and folders that the container sees. None may hold a secret.
+    #[serde(default)]
+    pub mounts: Vec<PathBuf>,
 }
 
 /// A request to give a run new values for its `caller` secrets.
@@ -146,13 +172,16 @@ pub struct RunInfo {
     pub workspace: Name,
     pub operator: Option<Name>,
     pub state: RunPhase,
-    /// False once the run's cgroup is gone.
+    /// False once the run's cgroup is gone, and while its container is stopped.
     pub locked: bool,
     pub problem: Option<String>,
     pub created_at: String,
     pub expires_at: Option<String>,
     pub ending: Option<Ending>,
+    /// Empty while the run's container is stopped.
     pub cgroup: PathBuf,
+    /// Only for a run that `postern oci` made.
+    pub container: Option<Container>,
     pub labels: BTreeMap<String, String>,
     pub sent_bytes: u64,
     pub received_bytes: u64,

@@ -25,6 +25,9 @@ pub const FILE_NAMES: [&str; 3] = [BUNDLE_FILE, CA_FILE, TRUSTSTORE_FILE];
 /// The value of each variable that a credential's `placeholderEnv` names.
 const PLACEHOLDER: &str = "postern-placeholder";
 
+/// Every JVM takes more options from this variable.
+pub const JAVA_OPTIONS_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
+
 /// Each of these replaces its client's roots. They point to the bundle and not to the CA alone, as
 /// tunnelled hosts need the public roots.
 const BUNDLE_VARIABLES: &[&str] = &[
@@ -92,7 +95,7 @@ pub fn environment<'a>(folder: &Path, placeholders: impl Iterator<Item = &'a str
         environment.insert(name.into(), path_of(BUNDLE_FILE));
     }
     let java_options = format!("-Djavax.net.ssl.trustStore={}", path_of(TRUSTSTORE_FILE));
-    environment.insert("JAVA_TOOL_OPTIONS".into(), java_options);
+    environment.insert(JAVA_OPTIONS_VARIABLE.into(), java_options);
     environment.insert("NODE_USE_ENV_PROXY".into(), "1".into());
     environment.insert("POSTERN_CA".into(), path_of(CA_FILE));
     environment.insert("POSTERN_PROXY".into(), format!("http://{PROXY_ADDRESS}"));

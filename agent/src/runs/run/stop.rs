@@ -103,7 +103,9 @@ impl Run {
     pub(in crate::runs) fn release_lock(&self) -> Result<()> {
         let inner = &mut *self.inner.lock();
         inner.file.state.released = true;
-        self.services.kernel.lock.release(self.cgroup.id)?;
+        if let Some(cgroup) = &inner.file.state.cgroup {
+            self.services.kernel.lock.release(cgroup.id)?;
+        }
         inner.save()
     }
 

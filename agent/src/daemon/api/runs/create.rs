@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem, time::SystemTime};
 
 use super::{
     lookup::{describe_locked, find_run},
-    policy::{PolicyChange, check_secrets, parse_policy},
+    policy::{PolicyChange, check_secrets, parse_first_policy},
 };
 use crate::{
     daemon::api::{
@@ -44,11 +44,7 @@ pub fn create(call: &Call, mut request: CreateRun) -> Result<RunInfo, Problem> {
         return existing_run(call, &id, &fingerprint);
     }
 
-    let draft = parse_policy(request.policy)?;
-    if draft.spec.sandbox.is_some() {
-        let message = "only `postern run` reads the key `sandbox`: remove it from the policy";
-        return Err(ProblemCode::Invalid.with_message(message));
-    }
+    let draft = parse_first_policy(request.policy)?;
     check_secrets(&caller_secrets, &draft.spec)?;
     let source = ProcessSource::new(request.pid, operator, &node.kernel);
     let sandbox_owner = source.sandbox_owner();
@@ -105,7 +101,7 @@ fn existing_run(call: &Call, id: &Name, fingerprint: &str) -> Result<RunInfo, Pr
 }
 
 /// The answer to a call whose process could not be enrolled.
-fn enroll_problem(error: anyhow::Error) -> Problem {
+pub fn enroll_problem(error: anyhow::Error) -> Problem {
     if error.is::<UnsupportedWorkload>() {
         return ProblemCode::Unfit.with_message(error);
     }

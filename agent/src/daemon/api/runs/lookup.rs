@@ -31,7 +31,7 @@ pub fn run_folder(call: &Call, id: &Name) -> PathBuf {
     call.node().stores.state_dir.run(call.workspace(), id)
 }
 
-/// The run with this id, if it is locked now. It may be active, held or ended.
+/// The run with this id, if it is locked now or its container exists. It may be active, held or ended.
 pub fn locked_run(call: &Call, id: &Name) -> Option<Arc<Run>> {
     call.workspace_runs().into_iter().find(|run| run.id == *id)
 }
@@ -92,6 +92,7 @@ fn without_state(call: &Call, id: &Name, problem: String) -> Result<FoundRun, Pr
         expires_at: None,
         ending: None,
         cgroup: PathBuf::new(),
+        container: None,
         labels: BTreeMap::new(),
         sent_bytes: 0,
         received_bytes: 0,
@@ -129,7 +130,7 @@ fn describe_stored(state: RunState, usage: &UsageCounters) -> RunInfo {
     };
     RunInfo {
         state: phase,
-        locked: !state.released,
+        locked: !state.released && state.cgroup.is_some(),
         problem: None,
         created_at: format_time(state.created_at()),
         expires_at: None,
@@ -143,7 +144,8 @@ fn describe_stored(state: RunState, usage: &UsageCounters) -> RunInfo {
         workspace: state.workspace,
         operator: state.operator,
         ending: state.ending,
-        cgroup: state.cgroup.path,
+        cgroup: state.cgroup.map(|cgroup| cgroup.path).unwrap_or_default(),
+        container: state.container,
         labels: state.labels,
     }
 }

@@ -1,5 +1,6 @@
 //! The handlers under `/v1/runs`. Each sees only its caller's workspace.
 
+mod container;
 mod create;
 mod lookup;
 mod policy;
@@ -7,6 +8,7 @@ mod publish;
 mod read;
 mod update;
 
+pub use container::{create_for_container, start_container};
 pub use create::create;
 pub use publish::publish;
 pub use read::{explain, inspect, list, read_audit, trust};

@@ -40,6 +40,16 @@ pub fn parse_policy(policy: Value) -> Result<PolicyDraft, InvalidDocument> {
     }
 }
 
+/// The policy of a new run, whose workload someone else has built.
+pub fn parse_first_policy(policy: Value) -> Result<PolicyDraft, Problem> {
+    let draft = parse_policy(policy)?;
+    if draft.spec.sandbox.is_some() {
+        let message = "only `postern run` reads the key `sandbox`: remove it from the policy";
+        return Err(ProblemCode::Invalid.with_message(message));
+    }
+    Ok(draft)
+}
+
 /// Bounds what a caller can make the daemon keep for one run.
 pub fn check_secrets(secrets: &CallerSecrets, policy: &PolicySpec) -> Result<(), Problem> {
     let used = policy.caller_secret_names();

@@ -1,0 +1,128 @@
+//! The runtime's `create`. The engine starts the container only if this succeeds.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use http::Method;
+
+use super::{
+    command_line::CommandLine,
+    engine::{self, EngineContainer},
+    policy_choice::{self, RuntimePolicy},
+    refusals,
+    runtime::Runtime,
+    spec::Bundle,
+    trust_folder::TrustFolder,
+};
+use crate::{
+    cli::{client::Client, exit_status, run_warnings::warn_of_unavailable_credentials},
+    config::Config,
+    daemon::api::{CreateContainerRun, Problem, ProblemCode, RunInfo, RunPhase, StartContainer},
+    runs::CannotStart,
+    sandbox::POSTERN_FOLDER,
+    text::Name,
+};
+
+pub fn create(
+    line: &CommandLine,
+    runtime: &Runtime,
+    offered: &RuntimePolicy,
+    config: &Config,
+) -> Result<u8> {
+    let id = line.container_id()?;
+    let bundle = Bundle::open(Path::new(line.option(&["bundle", "b"]).unwrap_or(".")))?;
+    refusals::check_descriptors(line)?;
+    refusals::check_container(&bundle)?;
+    let container = engine::identify(id, &bundle)?;
+
+    let client = Client::new(config);
+    let run_id = container.run_id()?;
+    let run = match find_run(&client, &run_id)? {
+        Some(run) => run,
+        None => make_run(&client, &container, &bundle, offered, config)?,
+    };
+    check_is_served(&run, id)?;
+    warn_of_unavailable_credentials(&run);
+
+    let trust = client.trust(&run_id, Path::new(POSTERN_FOLDER))?;
+    let trust_folder = TrustFolder::of_bundle(&bundle.folder);
+    trust_folder.write(&trust, bundle.mount_label())?;
+    bundle.rewrite(&trust_folder.path, &trust.environment)?;
+
+    // The runtime has logged its own error.
+    if !runtime.call()?.success() {
+        return Ok(exit_status::FAILURE);
+    }
+    let locked = runtime
+        .pid_of(id)
+        .and_then(|pid| lock(&client, &run_id, pid, &bundle));
+    if let Err(error) = locked {
+        // Left in place, the container could be started without its lock.
+        if let Err(failure) = runtime.delete(id) {
+            return Err(error.context(format!("{failure:#}")));
+        }
+        return Err(error);
+    }
+    Ok(exit_status::SUCCESS)
+}
+
+/// The run that the container had at its last start, if there was one.
+fn find_run(client: &Client, run_id: &Name) -> Result<Option<RunInfo>> {
+    let is_missing = |problem: &Problem| problem.code == ProblemCode::NotFound;
+    match client.get(&format!("/v1/runs/{run_id}")) {
+        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// Only the first start reads a policy. From then on the daemon has it, with any later change.
+fn make_run(
+    client: &Client,
+    container: &EngineContainer,
+    bundle: &Bundle,
+    offered: &RuntimePolicy,
+    config: &Config,
+) -> Result<RunInfo> {
+    let choice = policy_choice::choose(offered, container, bundle, config)?;
+    refusals::check_settings_are_out_of_reach(bundle, &choice.file, config)?;
+    let id = container.run_id()?;
+    let make_request = |policy, folder| CreateContainerRun {
+        id,
+        container: container.description.clone(),
+        policy,
+        folder,
+        parameters: choice.parameters,
+    };
+    client.send_document(Method::POST, "/v1/containers", &choice.file, make_request)
+}
+
+fn check_is_served(run: &RunInfo, container_id: &str) -> Result<()> {
+    if let Some(ending) = &run.ending {
+        return Err(CannotStart::ended(&run.id, ending).into());
+    }
+    let Some(container) = &run.container else {
+        let problem = run.problem.clone();
+        let problem = problem.with_context(|| format!("the id `{}` is another run's", run.id))?;
+        return Err(CannotStart::Held(run.id.clone(), problem).into());
+    };
+    ensure!(
+        container.id == container_id,
+        "the id `{}` is that of another container's run",
+        run.id
+    );
+    match &run.problem {
+        Some(problem) if run.state == RunPhase::Held && !run.locked => {
+            Err(CannotStart::Held(run.id.clone(), problem.clone()).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn lock(client: &Client, run_id: &Name, pid: i32, bundle: &Bundle) -> Result<()> {
+    let request = StartContainer {
+        pid,
+        mounts: bundle.shares.iter().map(|it| it.path.clone()).collect(),
+    };
+    let _: RunInfo = client.call(Method::POST, &format!("/v1/runs/{run_id}/start"), &request)?;
+    Ok(())
+}

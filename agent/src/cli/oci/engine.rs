@@ -1,0 +1,165 @@
+//! Telling which engine a container belongs to, and what that engine knows of it.
+//!
+//! A runtime is not told a container's name or image, so they are read from the engine's files.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::spec::{Bundle, JsonFile};
+use crate::{
+    runs::{Container, Engine},
+    text::Name,
+};
+
+/// Docker and Podman make ids of this many hexadecimal digits.
+const GENERATED_ID_DIGITS: usize = 64;
+/// They show this many, and take them in place of the whole id.
+const SHORT_ID_DIGITS: usize = 12;
+/// Podman lists its containers in these files. The second has those that `--rm` will remove.
+const PODMAN_LISTS: [&str; 2] = ["containers.json", "volatile-containers.json"];
+
+/// A container, as its engine has it.
+pub struct EngineContainer {
+    pub description: Container,
+    pub annotations: AnnotationSource,
+}
+
+/// Who may have written a container's annotations.
+pub enum AnnotationSource {
+    /// Only whoever made the container.
+    Creator,
+    /// That person, or the image whose manifests are in this folder.
+    CreatorOrImage(PathBuf),
+    Unknown,
+}
+
+impl EngineContainer {
+    /// The container's id as `docker ps` shows it.
+    pub fn run_id(&self) -> Result<Name> {
+        let id = self.description.id.as_str();
+        let short = id.get(..SHORT_ID_DIGITS).filter(|_| is_generated_id(id));
+        let name = short.unwrap_or(id).parse();
+        name.context("the container's id cannot be a run's")
+    }
+}
+
+pub fn is_generated_id(text: &str) -> bool {
+    text.len() == GENERATED_ID_DIGITS && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+pub fn identify(id: &str, bundle: &Bundle) -> Result<EngineContainer> {
+    let unknown = Container {
+        engine: Engine::Other,
+        id: id.to_owned(),
+        name: None,
+        image: None,
+        image_id: None,
+        folder: bundle.folder.clone(),
+    };
+    if is_generated_id(id) {
+        if let Some(folder) = podman_folder(id, bundle) {
+            return read_podman(Container { folder, ..unknown });
+        }
+        if let Some(folder) = docker_folder(id, bundle) {
+            return read_docker(Container { folder, ..unknown });
+        }
+    }
+    Ok(EngineContainer {
+        description: unknown,
+        annotations: AnnotationSource::Unknown,
+    })
+}
+
+/// Docker's bundle lasts for one start. The container itself is in `DATA-ROOT/containers/ID`, and
+/// every storage driver has its root file system somewhere below the same data root.
+fn docker_folder(id: &str, bundle: &Bundle) -> Option<PathBuf> {
+    let root = bundle.root();
+    let data_roots = root.ancestors().skip(1);
+    let mut folders = data_roots.map(|data_root| data_root.join("containers").join(id));
+    folders.find(|folder| folder.join("config.v2.json").exists())
+}
+
+fn read_docker(container: Container) -> Result<EngineContainer> {
+    let config = JsonFile::read(&container.folder.join("config.v2.json"))?.json;
+    let text = |value: &Value| value.as_str().map(String::from);
+    let name = config["Name"].as_str();
+    Ok(EngineContainer {
+        description: Container {
+            engine: Engine::Docker,
+            name: name.map(|name| name.trim_start_matches('/').to_owned()),
+            image: text(&config["Config"]["Image"]),
+            image_id: text(&config["Image"]),
+            ..container
+        },
+        annotations: AnnotationSource::Creator,
+    })
+}
+
+/// Podman's bundle is `STORE/DRIVER-containers/ID/userdata`.
+fn podman_folder(id: &str, bundle: &Bundle) -> Option<PathBuf> {
+    let is_podmans = bundle.folder.ends_with(Path::new(id).join("userdata"));
+    bundle
+        .folder
+        .parent()
+        .filter(|_| is_podmans)
+        .map(Into::into)
+}
+
+/// An entry in one of [`PODMAN_LISTS`].
+#[derive(Deserialize)]
+struct PodmanEntry {
+    id: String,
+    #[serde(default)]
+    names: Vec<String>,
+    /// The image's id. Empty for a container that was made from a folder.
+    #[serde(default)]
+    image: String,
+    /// More JSON, which has the image's name.
+    #[serde(default)]
+    metadata: String,
+}
+
+fn read_podman(container: Container) -> Result<EngineContainer> {
+    let mut container = Container {
+        engine: Engine::Podman,
+        ..container
+    };
+    let containers = container.folder.with_file_name("");
+    let Some(entry) = find_podman_entry(&containers, &container.id)? else {
+        return Ok(EngineContainer {
+            description: container,
+            annotations: AnnotationSource::Unknown,
+        });
+    };
+    container.name = entry.names.into_iter().next();
+    if entry.image.is_empty() {
+        return Ok(EngineContainer {
+            description: container,
+            annotations: AnnotationSource::Creator,
+        });
+    }
+
+    let metadata: Value = serde_json::from_str(&entry.metadata).unwrap_or_default();
+    container.image = metadata["image-name"].as_str().map(String::from);
+    container.image_id = Some(format!("sha256:{}", entry.image));
+    let folder_name = containers.file_name().unwrap_or_default().to_string_lossy();
+    let images = containers.with_file_name(folder_name.replace("-containers", "-images"));
+    Ok(EngineContainer {
+        description: container,
+        annotations: AnnotationSource::CreatorOrImage(images.join(entry.image)),
+    })
+}
+
+fn find_podman_entry(containers: &Path, id: &str) -> Result<Option<PodmanEntry>> {
+    let mut entries: Vec<PodmanEntry> = Vec::new();
+    for list in PODMAN_LISTS.map(|name| containers.join(name)) {
+        if list.exists() {
+            let listed: Option<Vec<PodmanEntry>> = JsonFile::read(&list)?.parse()?;
+            entries.extend(listed.unwrap_or_default());
+        }
+    }
+    Ok(entries.into_iter().find(|entry| entry.id == id))
+}

@@ -1,0 +1,180 @@
+//! A container's bundle: the folder with the `config.json` from which a runtime builds it.
+//!
+//! The file is changed as plain JSON. A typed copy would lose each key that its types do not know,
+//! and such a key may be a restriction.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::process::{self, Process};
+use crate::{
+    enroll::trust::Environment,
+    sandbox::{POSTERN_FOLDER, Share},
+};
+
+/// A JSON file that an engine has written.
+#[derive(Clone)]
+pub struct JsonFile {
+    path: PathBuf,
+    pub json: Value,
+}
+
+impl JsonFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let cannot_read = || format!("cannot read {}", path.display());
+        let bytes = fs::read(path).with_context(cannot_read)?;
+        Ok(Self {
+            path: path.to_owned(),
+            json: serde_json::from_slice(&bytes).with_context(cannot_read)?,
+        })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.json).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
+    /// Writes in place, so that the file keeps its owner and its mode.
+    pub fn write(&self) -> Result<()> {
+        fs::write(&self.path, self.json.to_string())
+            .with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+/// A container as its engine has described it.
+pub struct Bundle {
+    pub folder: PathBuf,
+    pub spec: Spec,
+    /// The node's files and folders that the container sees, with symbolic links resolved.
+    pub shares: Vec<Share>,
+    file: JsonFile,
+}
+
+/// The parts of `config.json` that Postern reads.
+#[derive(Deserialize)]
+pub struct Spec {
+    pub process: Process,
+    root: Root,
+    #[serde(default)]
+    mounts: Vec<Mount>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+    linux: Linux,
+}
+
+#[derive(Deserialize)]
+struct Root {
+    path: PathBuf,
+    #[serde(default)]
+    readonly: bool,
+}
+
+#[derive(Deserialize)]
+struct Mount {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    source: Option<PathBuf>,
+    #[serde(default)]
+    options: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Linux {
+    #[serde(default)]
+    namespaces: Vec<Namespace>,
+    mount_label: Option<String>,
+}
+
+/// One of a container's namespaces.
+#[derive(Deserialize)]
+pub struct Namespace {
+    #[serde(rename = "type")]
+    kind: String,
+    /// An existing namespace to join. Without it, the runtime makes a new one.
+    pub path: Option<PathBuf>,
+}
+
+impl Mount {
+    fn has_option(&self, option: &str) -> bool {
+        self.options.iter().any(|given| given == option)
+    }
+
+    /// `None` unless this is a bind mount.
+    fn to_share(&self, bundle: &Path) -> Option<Share> {
+        let is_bind = self.kind.as_deref() == Some("bind")
+            || self.has_option("bind")
+            || self.has_option("rbind");
+        let source = self.source.as_ref().filter(|_| is_bind)?;
+        Some(Share {
+            path: resolve(bundle, source),
+            writable: self.has_option("rw") || !self.has_option("ro"),
+        })
+    }
+}
+
+/// A path that does not exist is left as it is, and the runtime then reports it.
+fn resolve(bundle: &Path, path: &Path) -> PathBuf {
+    let path = bundle.join(path);
+    path.canonicalize().unwrap_or(path)
+}
+
+impl Bundle {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let file = JsonFile::read(&folder.join("config.json"))?;
+        let folder = folder.canonicalize()?;
+        let spec: Spec = file.parse()?;
+        let mut shares = vec![Share {
+            path: resolve(&folder, &spec.root.path),
+            writable: !spec.root.readonly,
+        }];
+        shares.extend(spec.mounts.iter().filter_map(|it| it.to_share(&folder)));
+        Ok(Self {
+            folder,
+            spec,
+            shares,
+            file,
+        })
+    }
+
+    /// The folder that becomes the container's `/`.
+    pub fn root(&self) -> PathBuf {
+        self.folder.join(&self.spec.root.path)
+    }
+
+    /// `None` if the container shares the node's namespace of this kind.
+    pub fn namespace(&self, kind: &str) -> Option<&Namespace> {
+        let mut namespaces = self.spec.linux.namespaces.iter();
+        namespaces.find(|namespace| namespace.kind == kind)
+    }
+
+    /// The SELinux label of the files that the container may read, if there is SELinux.
+    pub fn mount_label(&self) -> Option<&str> {
+        let label = self.spec.linux.mount_label.as_deref();
+        label.filter(|label| !label.is_empty())
+    }
+
+    /// Prepares the container's first process, and mounts `trust_folder` after all other mounts.
+    pub fn rewrite(&self, trust_folder: &Path, environment: &Environment) -> Result<()> {
+        let mut file = self.file.clone();
+        let spec = file.json.as_object_mut().context("it is not an object")?;
+        process::prepare(spec.entry("process").or_insert(Value::Null), environment)?;
+
+        let mounts = spec.entry("mounts").or_insert(json!([])).as_array_mut();
+        let mounts = mounts.context("the container's mounts are not a list")?;
+        mounts.retain(|mount| mount["destination"] != POSTERN_FOLDER);
+        mounts.push(json!({
+            "type": "bind",
+            "source": trust_folder.to_str().context("the bundle's path is not UTF-8")?,
+            "destination": POSTERN_FOLDER,
+            "options": ["bind", "ro", "nosuid", "nodev", "noexec"],
+        }));
+        file.write()
+    }
+}
