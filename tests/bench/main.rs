@@ -1,5 +1,6 @@
 //! `cargo xtask bench [PART]...` prints Markdown tables. `docs/benchmarks.md` gives the method.
 
+mod containers;
 mod daemon;
 mod flood;
 mod load;
@@ -12,10 +13,11 @@ mod scale;
 mod start;
 mod streams;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("proxy", proxy::run),
     ("daemon", daemon::run),
     ("start", start::run),
+    ("containers", containers::run),
     ("scale", scale::run),
     ("rules", rules::run),
     ("flood", flood::run),

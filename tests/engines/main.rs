@@ -2,6 +2,7 @@
 //! `cargo xtask engines` installs.
 
 mod smoke;
+mod wrapper;
 
 use postern_testkit::World;
 

@@ -3,6 +3,8 @@
 use std::{
     fs,
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +17,8 @@ use crate::{document, files, text::Name};
 
 pub const DEFAULT_FILE: &str = "/etc/docker/daemon.json";
 const DEFAULT_PID_FILE: &str = "/var/run/docker.pid";
+/// Docker does not answer the signal, and a script's next line may well use the runtime.
+const RELOAD_DELAY: Duration = Duration::from_millis(500);
 const RUNTIMES_KEY: &str = "runtimes";
 
 /// Docker's configuration, as it is before the change.
@@ -73,6 +77,7 @@ impl DockerConfig {
             return Ok("Docker will have the runtime once it starts, or is reloaded");
         };
         kill_process(pid, Signal::HUP).context("cannot have Docker reload")?;
+        thread::sleep(RELOAD_DELAY);
         Ok("Docker has been told to reload its configuration")
     }
 

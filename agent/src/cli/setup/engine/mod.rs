@@ -39,8 +39,8 @@ pub enum Command {
     /// Register Postern as a runtime of Docker, for `docker run --runtime postern`
     Docker {
         /// Docker's configuration
-        #[arg(long, value_name = "FILE", default_value = docker::DEFAULT_FILE)]
-        file: PathBuf,
+        #[arg(long = "file", value_name = "FILE", default_value = docker::DEFAULT_FILE)]
+        daemon_json: PathBuf,
         #[command(flatten)]
         arguments: Arguments,
     },
@@ -69,8 +69,11 @@ pub struct Arguments {
 
 pub fn register(command: &Command, config: &Config) -> Result<()> {
     match command {
-        Command::Docker { file, arguments } => {
-            let docker = DockerConfig::read(file)?;
+        Command::Docker {
+            daemon_json,
+            arguments,
+        } => {
+            let docker = DockerConfig::read(daemon_json)?;
             let name = &arguments.name;
             set_up(arguments, config, |script| docker.add_runtime(name, script))?;
             print_line(docker.reload()?)?;

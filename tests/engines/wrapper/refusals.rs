@@ -1,0 +1,180 @@
+//! What the lock cannot hold does not start, and the engine says why.
+
+use std::{fs, os::unix::net::UnixListener};
+
+use postern_testkit::{Finished, IMAGE, Running, eventually, finish};
+use serde_json::json;
+
+use super::{
+    engine::{Engine, Kind},
+    under_each_engine,
+};
+use crate::world;
+
+#[track_caller]
+fn assert_refused(finished: Finished, cause: &str) {
+    let has_cause = format!("{}{}", finished.stdout, finished.stderr).contains(cause);
+    assert!(has_cause, "no `{cause}` in {finished}");
+    assert!(
+        finished.status != 0 && !finished.stdout.contains("it ran"),
+        "{finished}"
+    );
+}
+
+under_each_engine!(each_way_round_the_lock_is_refused_by_name);
+fn each_way_round_the_lock_is_refused_by_name(kind: Kind) {
+    let world = world();
+    let secret = world.write("project/keys/token", "a-made-up-token-0123456789");
+    world.policy(&format!(
+        "credentials:
+  key: {{hosts: [api.test], secret: {{file: {}}}, inject: bearer}}
+services:
+  api: {{host: api.test, credential: key, allow: ['GET /**']}}",
+        secret.display()
+    ));
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, kind);
+    engine.start_idle("--name agent");
+
+    // An engine's socket under a name that says nothing, and another program's.
+    world.sh("mkdir ../sockets ../agent; ln -s sockets ../link");
+    let _ssh_agent = UnixListener::bind(world.path("agent/socket")).unwrap();
+    let socket = world.path("sockets/api");
+    let _service = match kind {
+        Kind::Docker => Running::start(
+            engine
+                .program("containerd")
+                .arg("--address")
+                .arg(&socket)
+                .args(["--root", "/var/other", "--state", "/run/other"]),
+        ),
+        Kind::Podman => Running::start(
+            &mut engine.command(&format!("system service -t 0 unix://{}", socket.display())),
+        ),
+    };
+    eventually("the engine listens", || socket.exists().then_some(()));
+    fs::create_dir_all("/run/podman").unwrap();
+
+    let mount = |name: &str, mode: &str| format!("-v {}:/mnt:{mode}", world.path(name).display());
+    let mut table = vec![
+        ("--privileged".to_owned(), "the container is privileged"),
+        ("--cap-add NET_ADMIN".into(), "was given CAP_NET_ADMIN"),
+        (
+            "--cap-add SYS_PTRACE --user 65534".into(),
+            "was given CAP_SYS_PTRACE",
+        ),
+        ("--network host".into(), "the host's network"),
+        (
+            "--network container:agent".into(),
+            "another container's network",
+        ),
+        ("--pid host".into(), "shares the host's processes"),
+        (
+            "--pid container:agent".into(),
+            "another container's processes",
+        ),
+        (mount("sockets/api", "ro"), "an engine's socket"),
+        (mount("link", "ro"), "an engine's socket"),
+        ("-v /run/podman:/mnt".into(), "an engine's socket"),
+        ("-v /:/host:ro".into(), "an engine's socket"),
+        (mount("policies", "rw"), "what its next run may do"),
+        (
+            mount("policies/default.yaml", "rw"),
+            "what its next run may do",
+        ),
+        (mount("runtimes/postern", "rw"), "what its next run may do"),
+        (mount("config.yaml", "rw"), "what its next run may do"),
+        (mount("project", "ro"), "would show the container a secret"),
+        (
+            mount("state/runs", "ro"),
+            "would show the container a secret",
+        ),
+        (mount("keys", "ro"), "would show the container a secret"),
+        // Only the daemon's own check of the threads finds this one.
+        (
+            "--cgroupns host -v /sys/fs/cgroup:/mnt".into(),
+            "could leave its cgroup",
+        ),
+    ];
+    table.push(match kind {
+        Kind::Docker => (
+            "-v /var/run/docker.sock:/docker".into(),
+            "an engine's socket",
+        ),
+        Kind::Podman => (
+            "--network ns:/proc/self/ns/net".into(),
+            "which the lock cannot hold",
+        ),
+    });
+    for (flags, cause) in table {
+        println!("{flags}");
+        assert_refused(engine.run(&flags, "echo it ran"), cause);
+    }
+    assert_refused(
+        engine.exec("--privileged agent", "echo it ran"),
+        "the `exec` is privileged",
+    );
+    assert_eq!(engine.ok("ps --format {{.Names}}"), "agent");
+
+    let harmless = [
+        mount("agent", "rw"),
+        mount("policies", "ro"),
+        "--cap-add NET_RAW".into(),
+    ];
+    for flags in harmless {
+        assert_eq!(engine.run(&flags, "echo it ran").ok(), "it ran");
+    }
+}
+
+#[test]
+fn podman_cannot_hand_a_container_a_socket_from_outside() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Podman);
+    let script = format!("podman run --runtime postern --preserve-fds 1 {IMAGE} echo it ran 3<&0");
+    assert_refused(
+        finish(engine.program("sh").args(["-c", &script])),
+        "--preserve-fds",
+    );
+}
+
+#[test]
+fn only_an_admin_can_make_or_start_a_containers_run() {
+    let world = world();
+    world.configure("operators: {root: {uid: 0, role: member}}");
+    let daemon = world.daemon();
+    let container = json!({"engine": "other", "id": "box", "folder": "/root"});
+    for (route, body) in [
+        (
+            "POST /v1/containers",
+            json!({"id": "box", "container": container, "policy": "version: 1"}),
+        ),
+        ("POST /v1/runs/box/start", json!({"pid": 1})),
+    ] {
+        assert_eq!(daemon.call_as(None, route, &body).0, 403, "{route}");
+    }
+}
+
+#[test]
+fn a_command_that_would_start_a_container_unlocked_is_refused_in_the_runtimes_log() {
+    let world = world();
+    for command in [
+        "run box",
+        "restore box",
+        "--platform ptrace create box",
+        "exec box sh",
+    ] {
+        let mut oci = world.postern(&["oci", "--runtime", "/bin/echo", "--", "--log", "log"]);
+        let refused = finish(oci.args(command.split(' '))).exits(1);
+        assert_eq!(refused.stdout, "", "{command}");
+        let log = world.read("work/log");
+        let entry: serde_json::Value = serde_json::from_str(log.lines().last().unwrap()).unwrap();
+        assert_eq!(entry["level"], "error");
+        assert_eq!(entry["msg"], refused.stderr.trim_end());
+    }
+
+    world.write("config.yaml", "broken");
+    let mut kill = world.postern(&["oci", "--runtime", "/bin/echo", "--", "kill", "box", "9"]);
+    assert_eq!(finish(&mut kill).ok(), "kill box 9");
+}
