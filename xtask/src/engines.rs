@@ -40,7 +40,7 @@ const DEV_CONTAINERS: &str = "@devcontainers/cli@0.92.0";
 const BUILD_IMAGE: &str = include_str!("engines/build-image.sh");
 
 pub fn install(sh: &Shell) -> Result<()> {
-    tools::install_debian(sh, &[tools::FOR_LOAD, &["runc"]].concat())?;
+    tools::install_debian(sh, &[tools::FOR_LOAD, &["runc", "wget"]].concat())?;
     let prefix = sh.current_dir().join("target/tools/engines");
     let contents = [DEBIAN, CONDA_FORGE, &[DEV_CONTAINERS, BUILD_IMAGE]].concat();
     tools::install_once(sh, &prefix, &contents.join("\n"), || {

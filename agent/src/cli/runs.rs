@@ -103,7 +103,7 @@ pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
     );
     if let Some(folder) = &arguments.trust_dir {
         let trust = client.trust(&run.id, &arguments.trust_mount)?;
-        trust_files::write(&trust, folder)?;
+        trust_files::write(&trust.decoded_files()?, &trust.environment, folder)?;
     }
     if arguments.format.json {
         print_json(&run)

@@ -11,18 +11,17 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::daemon::api::Trust;
+use crate::enroll::trust::{Environment, Files};
 
 /// The file that has a line `NAME=VALUE` for each of the run's environment variables.
 pub const ENVIRONMENT_FILE: &str = "env";
 
-pub fn write(trust: &Trust, folder: &Path) -> Result<()> {
+pub fn write(files: &Files, environment: &Environment, folder: &Path) -> Result<()> {
     let cannot_write = || format!("cannot write to {}", folder.display());
-    for (name, contents) in trust.decoded_files()? {
-        write_in_place(&folder.join(name), &contents).with_context(cannot_write)?;
+    for (name, contents) in files {
+        write_in_place(&folder.join(name), contents).with_context(cannot_write)?;
     }
-    let env_file: String = trust
-        .environment
+    let env_file: String = environment
         .iter()
         .map(|(name, value)| format!("{name}={value}\n"))
         .collect();

@@ -76,6 +76,19 @@ fn a_container_and_its_execs_are_served_and_its_run_ends_with_it(kind: Kind) {
     assert_ends(&world, &id, "removed");
 }
 
+#[test]
+fn wget_and_apt_trust_the_run() {
+    let world = world();
+    world.origin();
+    world.policy(POLICY);
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Podman);
+    let script = "wget -qO- https://api.test/private
+        /usr/lib/apt/apt-helper download-file https://api.test/private /tmp/file >&2; cat /tmp/file";
+    let with_programs = "-v /usr:/usr:ro -v /etc/apt:/etc/apt:ro";
+    assert_eq!(engine.run(with_programs, script).ok(), "welcome\nwelcome");
+}
+
 under_each_engine!(attach_still_locks_a_container_and_warns_of_its_next_start);
 fn attach_still_locks_a_container_and_warns_of_its_next_start(kind: Kind) {
     let world = world();

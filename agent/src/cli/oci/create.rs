@@ -46,8 +46,8 @@ pub fn create(
 
     let trust = client.trust(&run_id, Path::new(POSTERN_FOLDER))?;
     let trust_folder = TrustFolder::of_bundle(&bundle.folder);
-    trust_folder.write(&trust, bundle.mount_label())?;
-    bundle.rewrite(&trust_folder.path, &trust.environment)?;
+    let environment = trust_folder.write(&trust, bundle.mount_label())?;
+    bundle.rewrite(&trust_folder.path, &environment)?;
 
     // The runtime has logged its own error.
     if !runtime.call()?.success() {

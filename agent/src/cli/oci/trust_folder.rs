@@ -13,7 +13,8 @@ use rustix::fs::{XattrFlags, setxattr};
 use crate::{
     cli::trust_files::{self, ENVIRONMENT_FILE},
     daemon::api::Trust,
-    enroll::trust::Environment,
+    enroll::trust::{BUNDLE_FILE, Environment, Files},
+    sandbox::POSTERN_FOLDER,
 };
 
 /// The trust files of one container. They are in its bundle, so its engine removes them.
@@ -28,15 +29,19 @@ impl TrustFolder {
         }
     }
 
-    pub fn write(&self, trust: &Trust, selinux_label: Option<&str>) -> Result<()> {
-        trust_files::write(trust, &self.path)?;
+    /// Returns the variables that lead the container's clients to the files.
+    pub fn write(&self, trust: &Trust, selinux_label: Option<&str>) -> Result<Environment> {
+        let mut files = trust.decoded_files()?;
+        let mut environment = trust.environment.clone();
+        add_client_settings(&mut files, &mut environment);
+        trust_files::write(&files, &environment, &self.path)?;
         // The container's user may be anyone, whatever the engine's umask.
         fs::set_permissions(&self.path, Permissions::from_mode(0o755))?;
         if let Some(label) = selinux_label {
             self.set_label(label)
                 .with_context(|| format!("cannot label {} for SELinux", self.path.display()))?;
         }
-        Ok(())
+        Ok(environment)
     }
 
     fn set_label(&self, label: &str) -> Result<()> {
@@ -59,5 +64,20 @@ impl TrustFolder {
         Ok(variables
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .collect())
+    }
+}
+
+/// apt and wget take their roots only from a setting. A mount over the image's own bundle would
+/// serve them too, but would keep the package `ca-certificates` from being installed or updated.
+fn add_client_settings(files: &mut Files, environment: &mut Environment) {
+    let bundle = format!("{POSTERN_FOLDER}/{BUNDLE_FILE}");
+    let apt_setting = format!("Acquire::https::CaInfo \"{bundle}\";\n");
+    let wget_setting = format!("ca_certificate = {bundle}\n");
+    for (variable, file, setting) in [
+        ("APT_CONFIG", "apt.conf", apt_setting),
+        ("SYSTEM_WGETRC", "wgetrc", wget_setting),
+    ] {
+        files.insert(file.into(), setting.into());
+        environment.insert(variable.into(), format!("{POSTERN_FOLDER}/{file}"));
     }
 }
