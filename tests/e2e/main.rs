@@ -14,6 +14,7 @@ mod daemon;
 mod dns;
 mod during;
 mod graphql;
+mod gvisor;
 mod hooks;
 mod inspection;
 mod job_control;

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::world;
 
 /// Each way, and what its system call gives behind the lock. TCP and DNS succeed, at Postern.
-const WAYS: &[(&str, &str)] = &[
+pub const WAYS: &[(&str, &str)] = &[
     ("tcp", "done"),
     ("tcp6", "done"),
     ("tcp mapped", "done"),

@@ -15,7 +15,7 @@ pub const FOR_LOAD: &[&str] = &[
     "python3",
     "util-linux",
 ];
-const FOR_TESTS: &[&str] = &["e2fsprogs", "git", "openssl", "prometheus", "runc"];
+const FOR_TESTS: &[&str] = &["e2fsprogs", "git", "openssl", "prometheus", "runc", "runsc"];
 /// The other proxies that the benchmarks compare with.
 const FOR_BENCH: &[&str] = &["haproxy", "nginx-light", "python3-venv", "squid-openssl"];
 const MITMPROXY: &str = "mitmproxy==11.0.2";

@@ -8,7 +8,10 @@ use procfs::{
 };
 use rustix::thread::CapabilitySet;
 
-use super::netns;
+use super::{
+    gvisor::{self, InstalledRunsc, NetworkStack, Role, UnsupportedSandbox},
+    netns,
+};
 use crate::{
     files,
     lock::{Cgroup, Hierarchy},
@@ -35,7 +38,14 @@ const WRITE_ANY_FILE: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::FOWNER)
     .union(CapabilitySet::SETUID);
 
-/// Programs that give a workload a kernel of its own, whose sockets the node never sees.
+/// The capabilities that gVisor's own processes may keep. gVisor uses the two extra ones to serve
+/// files and to trace its children. The workload's system calls never reach the node's kernel.
+const GVISOR_CAPABILITIES: CapabilitySet = HARMLESS_CAPABILITIES
+    .union(CapabilitySet::DAC_READ_SEARCH)
+    .union(CapabilitySet::SYS_PTRACE);
+
+/// Programs that give a workload a kernel of its own, whose sockets the node never sees. A `runsc`
+/// gets here only if it is not the node's own.
 const OTHER_KERNELS: &[&str] = &[
     "runsc",
     "containerd-shim-runsc",
@@ -65,10 +75,12 @@ pub enum UnsupportedWorkload {
     #[error("thread {0} could leave its cgroup, as it can write to {1}: mount that read-only")]
     WritableCgroups(i32, String),
     #[error(
-        "the workload runs under {0} (gVisor, Kata or a virtual machine), whose sockets the lock \
-         never sees"
+        "the workload runs under {0} (Kata, a virtual machine, or a gVisor that root has not \
+         installed in /usr/bin or /usr/local/bin), whose sockets the lock never sees"
     )]
     OtherKernel(&'static str),
+    #[error(transparent)]
+    Gvisor(#[from] UnsupportedSandbox),
     #[error("the workload cannot be inspected: {0}")]
     CannotInspect(String),
 }
@@ -117,24 +129,102 @@ pub fn check_isolation(
             Err(error) => return Err(cannot_inspect(error)),
         }
     }
-    for thread in &threads {
-        check_not_other_kernel(thread)?;
+    let runsc = InstalledRunsc::find();
+    let is_gvisor = runsc.is_program_of(pid);
+    if !is_gvisor {
+        threads.iter().try_for_each(check_not_other_kernel)?;
     }
     if netns::is_host(netns_inode) {
         return Err(UnsupportedWorkload::HostNetwork);
     }
 
-    let lasting_threads = match waiting_runc_leader(&threads) {
-        Some(leader) => slice::from_ref(leader),
-        None => &threads,
+    let bounds = Bounds {
+        netns_inode,
+        cgroup,
+        hierarchy,
     };
-    for thread in lasting_threads {
-        match check_thread(thread, netns_inode, cgroup, hierarchy) {
-            Err(UnsupportedWorkload::CannotInspect(_)) if has_ended(thread) => {}
+    if is_gvisor {
+        if check_gvisor(pid, &threads, &runsc, &bounds)? == NetworkStack::Netstack {
+            return Err(UnsupportedSandbox::Flag("--network=sandbox".into()).into());
+        }
+    } else {
+        check_container(&threads, &bounds)?;
+    }
+    Ok(namespace)
+}
+
+/// The network namespace and the cgroup in which a workload's threads must stay.
+struct Bounds<'a> {
+    netns_inode: u64,
+    cgroup: &'a Cgroup,
+    hierarchy: &'a Hierarchy,
+}
+
+fn check_container(threads: &[Process], bounds: &Bounds) -> Result<(), UnsupportedWorkload> {
+    let lasting_threads = match waiting_runc_leader(threads) {
+        Some(leader) => slice::from_ref(leader),
+        None => threads,
+    };
+    check_each(lasting_threads, |thread| {
+        check_namespace(thread, bounds)?;
+        check_capabilities(thread, HARMLESS_CAPABILITIES)?;
+        check_mounts(thread, bounds)
+    })
+}
+
+/// Checks a cgroup in which `pid` runs the node's runsc, and returns the sandbox's stack. Every
+/// other thread must run it too, so that nothing else gains from what gVisor is allowed.
+fn check_gvisor(
+    pid: i32,
+    threads: &[Process],
+    runsc: &InstalledRunsc,
+    bounds: &Bounds,
+) -> Result<NetworkStack, UnsupportedWorkload> {
+    let thread_ids: Vec<i32> = threads.iter().map(|thread| thread.pid).collect();
+    let sandbox = runsc
+        .sandbox_among(&thread_ids)
+        .filter(|sandbox| sandbox.pid == pid)
+        .ok_or(UnsupportedSandbox::NotTheSandbox(pid))?;
+    let stack = gvisor::network_stack(&sandbox.cmdline().map_err(cannot_inspect)?)?;
+
+    check_each(threads, |thread| {
+        if !runsc.is_program_of(thread.pid) {
+            return Err(UnsupportedSandbox::Stranger(thread.pid).into());
+        }
+        let role = Role::of(thread).map_err(cannot_inspect)?;
+        // The lock refuses every socket in the gofer's namespace, as that one is not enrolled.
+        if role != Role::Gofer {
+            check_namespace(thread, bounds)?;
+        }
+        // Capabilities in another user namespace do not reach the node's end of a veth.
+        let is_held_by_veth = stack == NetworkStack::Netstack && has_own_user_namespace(thread)?;
+        if role != Role::Unmounter && !is_held_by_veth {
+            check_capabilities(thread, GVISOR_CAPABILITIES)?;
+        }
+        check_mounts(thread, bounds)
+    })?;
+    Ok(stack)
+}
+
+/// A thread that ends while it is being checked needs no check.
+fn check_each(
+    threads: &[Process],
+    check: impl Fn(&Process) -> Result<(), UnsupportedWorkload>,
+) -> Result<(), UnsupportedWorkload> {
+    for thread in threads {
+        match check(thread) {
+            Err(UnsupportedWorkload::CannotInspect(_) | UnsupportedWorkload::Gvisor(_))
+                if has_ended(thread) => {}
             result => result?,
         }
     }
-    Ok(namespace)
+    Ok(())
+}
+
+fn has_own_user_namespace(thread: &Process) -> Result<bool, UnsupportedWorkload> {
+    let theirs = fs::metadata(format!("/proc/{}/ns/user", thread.pid)).map_err(cannot_inspect)?;
+    let ours = fs::metadata("/proc/self/ns/user").map_err(cannot_inspect)?;
+    Ok(theirs.ino() != ours.ino())
 }
 
 /// Unlike `Process::is_alive`, this does not take a lack of descriptors for the thread's end, which
@@ -183,30 +273,32 @@ fn check_not_other_kernel(thread: &Process) -> Result<(), UnsupportedWorkload> {
     }
 }
 
-fn check_thread(
-    thread: &Process,
-    netns_inode: u64,
-    cgroup: &Cgroup,
-    hierarchy: &Hierarchy,
-) -> Result<(), UnsupportedWorkload> {
+fn check_namespace(thread: &Process, bounds: &Bounds) -> Result<(), UnsupportedWorkload> {
     let Some(thread_netns_inode) = netns::inode_of(thread.pid) else {
         return Err(cannot_inspect("a network namespace is out of reach"));
     };
-    if thread_netns_inode != netns_inode {
+    if thread_netns_inode != bounds.netns_inode {
         return Err(UnsupportedWorkload::SeveralNetworks(thread.pid));
     }
+    Ok(())
+}
 
+fn check_capabilities(thread: &Process, allowed: CapabilitySet) -> Result<(), UnsupportedWorkload> {
     let status = thread.status().map_err(cannot_inspect)?;
-    let excess = reachable_capabilities(&status).difference(HARMLESS_CAPABILITIES);
+    let excess = reachable_capabilities(&status).difference(allowed);
     if !excess.is_empty() {
         let names = capability_names(excess);
         return Err(UnsupportedWorkload::Capabilities(thread.pid, names));
     }
+    Ok(())
+}
 
+fn check_mounts(thread: &Process, bounds: &Bounds) -> Result<(), UnsupportedWorkload> {
+    let status = thread.status().map_err(cannot_inspect)?;
     for mount in thread.mountinfo().map_err(cannot_inspect)? {
         if mount.fs_type == "cgroup2"
             && mount.mount_options.contains_key("rw")
-            && can_leave_cgroup(&status, cgroup, &mount.root, hierarchy)
+            && can_leave_cgroup(&status, bounds.cgroup, &mount.root, bounds.hierarchy)
         {
             let mount_point = mount.mount_point.display().to_string();
             return Err(UnsupportedWorkload::WritableCgroups(

@@ -10,6 +10,7 @@ mod container;
 mod create;
 mod drop_queue;
 mod drops;
+mod gvisor;
 mod isolation;
 mod kernel;
 mod listeners;

@@ -1,0 +1,3 @@
+//! Sandboxes of the real runsc.
+
+mod host_network;
