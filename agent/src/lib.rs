@@ -81,6 +81,8 @@ mod files;
 
 pub mod text;
 
+mod netlink;
+mod network_namespace;
 mod read_ahead;
 mod sys;
 mod tasks;

@@ -14,6 +14,10 @@ pub const MAX_RUNS: usize = 16_384;
 /// Only the kernel can write a TCP option, and this option never leaves loopback.
 pub const DESTINATION_OPTION: u8 = 224;
 
+/// The mark of a Postern socket, in a run's network namespace, whose packets the run must not get.
+/// A run cannot set a mark.
+pub const OUTSIDE_RUN_MARK: u32 = 0x5053_544e;
+
 /// The addresses that the DNS stub hands out by default: 198.18.0.0/15, which is never routed.
 pub const SYNTHETIC_NETWORK: u32 = 0xc612_0000;
 pub const SYNTHETIC_MASK: u32 = 0xfffe_0000;
@@ -50,6 +54,9 @@ pub struct Ports {
 /// Unlike other loopback addresses it is steered, so nothing answers until the lock is on.
 pub const GATE_ADDRESS: u32 = 0x7f50_5354;
 
+/// The port that a pod's gate connects to.
+pub const GATE_PORT: u16 = 1;
+
 /// A TCP port and a range of peers, as the key of a longest-prefix map. It is either an inbound
 /// port with its sources, or the loopback port and address of a service.
 #[repr(C)]
@@ -64,6 +71,24 @@ pub struct Opening {
 impl Opening {
     /// The number of bits before the peer's address, which every prefix includes.
     pub const FIXED_BITS: u32 = 96;
+}
+
+/// The hardware address of an Ethernet interface.
+pub type MacAddress = [u8; 6];
+
+/// The port of the proxy's listener in a run's gateway, which takes connections to every port.
+pub const GATEWAY_PORT: u16 = 15_001;
+
+/// The settings of a veth that is locked for a sandbox with a network stack of its own.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct VethConfig {
+    /// The run's cgroup, under which its drops are counted and its ports are opened.
+    pub cgroup_id: u64,
+    pub sandbox_mac: MacAddress,
+    /// Zero refuses new connections and DNS queries.
+    pub is_open: u8,
+    pub padding: u8,
 }
 
 /// The reason why the lock refused a packet or a system call.
@@ -127,6 +152,8 @@ mod pod {
     unsafe impl aya::Pod for super::DropCounters {}
     // SAFETY: as above.
     unsafe impl aya::Pod for super::Opening {}
+    // SAFETY: as above.
+    unsafe impl aya::Pod for super::VethConfig {}
     // SAFETY: as above.
     unsafe impl bytemuck::Zeroable for super::DropEvent {}
     // SAFETY: as above.

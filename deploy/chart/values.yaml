@@ -43,6 +43,8 @@ node:
 
 admission:
   replicas: 2
+  # The runtime classes that are gVisor, such as [gvisor]: see docs/gvisor.md.
+  gvisorRuntimeClasses: []
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: []
   priorityClassName: system-cluster-critical

@@ -173,6 +173,7 @@ spec:
                 - SETUID      # with the next two: start the canary as nobody
                 - SETGID
                 - SETPCAP
+                - NET_BIND_SERVICE  # serve DNS to gVisor's network stack
           volumeMounts:
             - {name: config, mountPath: /etc/postern, readOnly: true}
             - {name: run, mountPath: /run/postern}

@@ -3,14 +3,10 @@
 //! Only packets on the loopback interface pass, whatever the address and however old the socket.
 //! The one exception is TCP that comes in to an open port, and the replies to it.
 
-use aya_ebpf::{btf_maps::lpm_trie::Key, macros::cgroup_skb, programs::SkBuffContext};
-use postern_common::{Address, DropReason, Opening};
+use aya_ebpf::{macros::cgroup_skb, programs::SkBuffContext};
+use postern_common::{Address, DropReason, OUTSIDE_RUN_MARK, Opening};
 
-use crate::{
-    ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops,
-    endpoint::Endpoint,
-    maps::{self, OPENINGS},
-};
+use crate::{ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops, endpoint::Endpoint, headers, maps};
 
 /// The index of the loopback interface, which is the same in every network namespace.
 const LOOPBACK_INDEX: u32 = 1;
@@ -35,6 +31,11 @@ fn egress(packet: SkBuffContext) -> i32 {
 fn ingress(packet: SkBuffContext) -> i32 {
     // SAFETY: the context is valid while the program runs.
     if unsafe { (*packet.skb.skb).ingress_ifindex } == LOOPBACK_INDEX {
+        // Postern asks Docker's DNS server on this loopback, and the run must not answer instead.
+        // SAFETY: as above.
+        if unsafe { (*packet.skb.skb).mark } == OUTSIDE_RUN_MARK {
+            return REFUSE;
+        }
         return ALLOW;
     }
     let headers = Headers::read::<false>(&packet).unwrap_or_default();
@@ -112,18 +113,13 @@ impl Headers {
             port: self.local_port,
             peer: self.peer.address,
         };
-        self.protocol == IPPROTO_TCP
-            && OPENINGS
-                .get(&Key::new(Opening::FIXED_BITS + 128, opening))
-                .is_some()
+        self.protocol == IPPROTO_TCP && maps::is_open_port(opening)
     }
 
     /// Whether this is anything but the SYN that opens a connection.
     #[inline(always)]
     fn is_reply(&self) -> bool {
-        const SYN: u32 = 0x02;
-        const ACK: u32 = 0x10;
-        self.flags_or_type & (SYN | ACK) != SYN
+        headers::is_reply(self.flags_or_type)
     }
 
     /// Whether this is the kernel's own neighbour discovery or multicast report. Those count as the
@@ -131,12 +127,6 @@ impl Headers {
     /// any other, but are not reported.
     #[inline(always)]
     fn is_discovery(&self) -> bool {
-        const HOP_BY_HOP: u32 = 0;
-        const IGMP: u32 = 2;
-        const ICMPV6: u32 = 58;
-        matches!(
-            (self.protocol, self.flags_or_type),
-            (IGMP, _) | (ICMPV6, 130..=143) | (HOP_BY_HOP, ICMPV6)
-        )
+        headers::is_discovery(self.protocol, self.flags_or_type)
     }
 }

@@ -5,15 +5,13 @@ use aya_ebpf::{
     EbpfContext, helpers::bpf_get_netns_cookie, macros::cgroup_sock_addr, programs::SockAddrContext,
 };
 use aya_log_ebpf::debug;
-use postern_common::{DropReason, GATE_ADDRESS};
+use postern_common::DropReason;
 
 use crate::{
-    ALLOW, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops,
+    ALLOW, DNS_PORT, IPPROTO_TCP, IPPROTO_UDP, REFUSE, drops,
     endpoint::{Call, Endpoint},
     maps::{self, Steered},
 };
-
-const DNS_PORT: u32 = 53;
 
 #[cgroup_sock_addr(connect4)]
 fn connect4(context: SockAddrContext) -> i32 {
@@ -43,7 +41,7 @@ fn steer<const V6: bool, const SENDING: bool>(call: Call<V6>) -> i32 {
     let protocol = call.protocol();
     // A pod's gate retries until the listeners are up, so those refusals are not reported.
     let refuse = |reason| match reason {
-        DropReason::Closed if asked.as_v4() == Some(GATE_ADDRESS) => REFUSE,
+        DropReason::Closed if asked.is_gate() => REFUSE,
         _ => drops::refuse(reason, asked, protocol),
     };
 

@@ -15,12 +15,18 @@ use crate::{
 /// ring buffer.
 const EVENTS_PER_SECOND: u64 = 64;
 
-/// Counts and reports a drop, and returns the verdict that refuses it.
+/// For a cgroup program: reports a drop, and returns the verdict that refuses it.
 #[inline(always)]
 pub fn refuse(reason: DropReason, peer: Endpoint, protocol: u32) -> i32 {
-    let cgroup_id = maps::run().cgroup_id;
+    report(maps::run().cgroup_id, reason, peer, protocol);
+    REFUSE
+}
+
+/// Counts a drop for the run that has this cgroup, and describes it if the run's share allows.
+#[inline(always)]
+pub fn report(cgroup_id: u64, reason: DropReason, peer: Endpoint, protocol: u32) {
     let Some(counters) = COUNTERS.get_ptr_mut(cgroup_id) else {
-        return REFUSE;
+        return;
     };
     // SAFETY: the pointer is to a map value. A race on the window costs at most a few extra
     // events.
@@ -54,5 +60,4 @@ pub fn refuse(reason: DropReason, peer: Endpoint, protocol: u32) -> i32 {
             1,
         );
     }
-    REFUSE
 }

@@ -3,7 +3,7 @@
 use core::ptr::{read_volatile, write_volatile};
 
 use aya_ebpf::{bindings::bpf_sock, programs::SockAddrContext};
-use postern_common::{Address, GATE_ADDRESS, SYNTHETIC_MASK, SYNTHETIC_NETWORK};
+use postern_common::{Address, GATE_ADDRESS, GATE_PORT, SYNTHETIC_MASK, SYNTHETIC_NETWORK};
 
 /// The third word of an IPv4-mapped IPv6 address, `::ffff:a.b.c.d`.
 const MAPPED: u32 = 0xffff_u32.to_be();
@@ -62,6 +62,14 @@ impl Endpoint {
             Some(v4) => v4 == 0 || (v4 >> 24 == 127 && v4 != 0x7f00_000b && v4 != GATE_ADDRESS),
             None => a | b | c == 0 && u32::from_be(d) <= 1,
         }
+    }
+
+    /// Whether a pod's gate calls this endpoint: the one on loopback, or Postern's own address.
+    #[inline(always)]
+    pub fn is_gate(&self) -> bool {
+        let address = self.as_v4();
+        address == Some(GATE_ADDRESS)
+            || (address == Some(SYNTHETIC_NETWORK + 1) && self.port == u32::from(GATE_PORT))
     }
 
     /// Whether this address is in the node's range of stand-in addresses, or in the default range,

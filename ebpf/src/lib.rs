@@ -1,7 +1,7 @@
 //! The lock: cgroup programs that leave a run one way out. They need Linux 5.15.
 //!
 //! To *steer* a socket is to rewrite its destination to one of Postern's listeners on the run's
-//! loopback interface.
+//! loopback interface. `veth` has the filters for a sandbox whose sockets are not the kernel's.
 #![no_std]
 #![feature(core_intrinsics)]
 #![expect(
@@ -13,10 +13,12 @@ mod backstop;
 mod connect;
 mod drops;
 mod endpoint;
+mod headers;
 mod maps;
 mod peer;
 mod sock_create;
 mod sock_ops;
+mod veth;
 
 /// The verdicts that a cgroup program returns to the kernel.
 const ALLOW: i32 = 1;
@@ -24,6 +26,7 @@ const REFUSE: i32 = 0;
 
 const IPPROTO_TCP: u32 = 6;
 const IPPROTO_UDP: u32 = 17;
+const DNS_PORT: u32 = 53;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

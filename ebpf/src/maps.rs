@@ -55,7 +55,7 @@ pub static DROPS: RingBuf<DropEvent, { 1 << 20 }> = RingBuf::new();
 
 // The inbound ports that are open.
 #[btf_map]
-pub static OPENINGS: LpmTrie<Opening, u8, { 1 << 18 }> = LpmTrie::new();
+static OPENINGS: LpmTrie<Opening, u8, { 1 << 18 }> = LpmTrie::new();
 
 // The loopback addresses and ports at which a run's policy has a service.
 #[btf_map]
@@ -73,6 +73,13 @@ pub fn run() -> RunConfig {
     // SAFETY: the kernel allocates the storage when it attaches the program, and never returns
     // null.
     unsafe { *bpf_get_local_storage(handle(&RUNS), 0).cast::<RunConfig>() }
+}
+
+/// Whether the run's port is open to the peer.
+#[inline(always)]
+pub fn is_open_port(opening: Opening) -> bool {
+    let key = Key::new(Opening::FIXED_BITS + 128, opening);
+    OPENINGS.get(&key).is_some()
 }
 
 /// Whether the run's policy has a service at this loopback address and port.

@@ -66,6 +66,11 @@ impl DnsName {
         self.0.rsplit('.').next() == Some("localhost")
     }
 
+    /// Whether this is the kind of name that a container has on its networks, such as `db`.
+    pub fn could_be_neighbour(&self) -> bool {
+        !self.0.contains('.') && !self.is_localhost()
+    }
+
     /// The domains above this name, nearest first.
     pub fn parents(&self) -> impl Iterator<Item = &str> {
         self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..])

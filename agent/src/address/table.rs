@@ -60,6 +60,10 @@ pub enum AddressRefusal {
     NotGlobal(IpNet, &'static str),
     #[error("it is the node's own, which allowAddresses does not open")]
     Own,
+    #[error("it is not another container on one of the run's networks")]
+    NotNeighbour,
+    #[error("it is a neighbour's, and outside the node's allowAddresses")]
+    NeighbourNotOpenable,
 }
 
 /// Checks that a service whose policy opens the ranges `opened` may dial `address`, from a node
@@ -93,6 +97,26 @@ pub fn check_destination(
     }
     if own_addresses.contains(&address) {
         return Err(AddressRefusal::Own);
+    }
+    Ok(())
+}
+
+/// Checks what can be known of a neighbour's address without the container's networks.
+pub fn check_neighbour(address: IpAddr, node: &NodeAddresses) -> Result<(), AddressRefusal> {
+    node.check_not_denied(address)?;
+    let IpAddr::V4(ipv4) = address else {
+        return Err(AddressRefusal::NotNeighbour);
+    };
+    let is_special = ipv4.is_unspecified()
+        || ipv4.is_loopback()
+        || ipv4.is_link_local()
+        || ipv4.is_multicast()
+        || special::metadata_service(address).is_some();
+    if is_special {
+        return Err(AddressRefusal::NotNeighbour);
+    }
+    if !node.lets_policies_open(address) {
+        return Err(AddressRefusal::NeighbourNotOpenable);
     }
     Ok(())
 }

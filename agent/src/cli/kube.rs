@@ -23,6 +23,9 @@ pub enum Command {
         /// The image for the gate, the init container that is added to each pod
         #[arg(long)]
         image: String,
+        /// A runtime class whose pods run under gVisor. May be repeated
+        #[arg(long = "gvisor-runtime-class", value_name = "NAME")]
+        gvisor_runtime_classes: Vec<String>,
     },
     /// Wait until this pod is locked. This is a pod's first init container
     Gate,
@@ -33,10 +36,14 @@ pub enum Command {
 pub fn kube(command: Command, paths: &PathArguments) -> Result<()> {
     match command {
         Command::Node { name } => serve_node(name, paths),
-        Command::Admission { image } => {
+        Command::Admission {
+            image,
+            gvisor_runtime_classes,
+        } => {
             let tokio_runtime = start_runtime()?;
             let config = load_cluster_config(paths)?;
-            tokio_runtime.block_on(kubernetes::serve_admission(image, config))
+            let gvisor_classes = kubernetes::GvisorClasses(gvisor_runtime_classes);
+            tokio_runtime.block_on(kubernetes::serve_admission(image, gvisor_classes, config))
         }
         Command::Gate => kubernetes::pass_gate(),
         Command::Crds => print_json(&kubernetes::definitions()),

@@ -1,5 +1,6 @@
 //! The DNS stub. It answers from the run's scope, and asks nobody.
 
+mod datagram;
 mod names;
 mod question;
 mod stub;

@@ -15,6 +15,7 @@ use tokio::{
 };
 
 use super::{
+    datagram,
     names::Names,
     question::{AllowedNames, Question},
 };
@@ -48,10 +49,10 @@ impl DnsStub {
         let mut buffer = [0; MAX_QUERY_BYTES];
         loop {
             // An error here is about one datagram, and the client asks again.
-            if let Ok((length, client)) = socket.recv_from(&mut buffer).await
+            if let Ok((length, path)) = datagram::receive(&socket, &mut buffer).await
                 && let Some(reply) = self.reply_to(&buffer[..length])
             {
-                let _ = socket.send_to(&reply, client).await;
+                let _ = datagram::reply(&socket, &reply, &path).await;
             }
         }
     }

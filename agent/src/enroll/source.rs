@@ -1,6 +1,6 @@
 //! The interface between the ways to get a workload and the code that makes a run.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Result;
 
@@ -21,7 +21,13 @@ pub fn enroll(node: &Node, source: impl WorkloadSource, new_run: NewRun) -> Resu
 }
 
 /// As [`enroll`], for a container that has a run already, and has just got a new cgroup.
-pub fn enroll_again(node: &Node, source: impl WorkloadSource, run: &Arc<Run>) -> Result<()> {
+/// `mounts` are the node's files and folders that it sees.
+pub fn enroll_again(
+    node: &Node,
+    source: impl WorkloadSource,
+    run: &Arc<Run>,
+    mounts: Vec<PathBuf>,
+) -> Result<()> {
     let workload = source.into_workload(&node.kernel)?;
-    node.reconciler.start_container(run, &workload)
+    node.reconciler.start_container(run, &workload, mounts)
 }

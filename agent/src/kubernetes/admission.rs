@@ -18,7 +18,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{certificate, resources::Resources, status::StatusReporter, webhooks::Webhooks};
+use super::{
+    certificate, gvisor::GvisorClasses, resources::Resources, status::StatusReporter,
+    webhooks::Webhooks,
+};
 use crate::config::Config;
 
 const PORT: u16 = 8443;
@@ -30,7 +33,11 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 const SHUTDOWN_DELAY: Duration = Duration::from_secs(3);
 
 /// Serves the webhooks, and reports the status of the custom resources, until SIGTERM.
-pub async fn serve_admission(gate_image: String, config: Config) -> Result<()> {
+pub async fn serve_admission(
+    gate_image: String,
+    gvisor_classes: GvisorClasses,
+    config: Config,
+) -> Result<()> {
     let client = Client::try_default().await?;
     let changed = Arc::new(Notify::new());
     let mut terminate = signal(SignalKind::terminate())?;
@@ -50,6 +57,7 @@ pub async fn serve_admission(gate_image: String, config: Config) -> Result<()> {
         resources,
         context,
         gate_image,
+        gvisor_classes,
     };
     // An IPv6 socket takes both families, where the pod has both.
     let listener = match TcpListener::bind(("::", PORT)).await {

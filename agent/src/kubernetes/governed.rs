@@ -1,6 +1,6 @@
 //! Reconciling one governed pod: first its lock, then its run and its policy, and last its gate.
 
-use std::sync::Arc;
+use std::{net::IpAddr, sync::Arc};
 
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
 use kube::{ResourceExt, api::DynamicObject};
@@ -8,6 +8,7 @@ use kube::{ResourceExt, api::DynamicObject};
 use super::{
     cgroups,
     events::WarningEvent,
+    gvisor,
     pass::{Pass, empty_policy},
     pod,
     resources::SpecVersion,
@@ -16,7 +17,7 @@ use super::{
 use crate::{
     config::Config,
     policy::{BoundPolicy, spec::PolicySpec},
-    proxy::RunProxy,
+    proxy::{GateAnswer, GateKey, RunProxy},
     rules::parameters::Parameters,
     runs::{Ending, Pod, Run, Workers},
     text::{self, Name},
@@ -46,6 +47,8 @@ pub struct GovernedPod {
     policy_versions: Option<Vec<SpecVersion>>,
     /// The versions of the Secrets that the policy in force has read.
     secret_versions: Vec<Option<String>>,
+    /// The addresses of a gVisor pod that the lock was last given.
+    sandbox_addresses: Vec<IpAddr>,
     /// What keeps Postern from locking or serving the pod.
     failure_warning: Option<WarningEvent>,
     /// What keeps the pod from getting its policy.
@@ -70,7 +73,7 @@ impl GovernedPod {
     ) -> LockState {
         self.validate(object);
         let result = match run {
-            Some(run) => self.serve(pass, run).map_err(|error| Failure {
+            Some(run) => self.serve(pass, object, run).map_err(|error| Failure {
                 state: LockState::Locked,
                 error,
             }),
@@ -130,7 +133,7 @@ impl GovernedPod {
         };
 
         let enrolled = pass.enroll(uid, &cgroup, object, &self.violations);
-        let served = enrolled.and_then(|run| self.serve(pass, &run));
+        let served = enrolled.and_then(|run| self.serve(pass, object, &run));
         served.map_err(|error| {
             let state = if kernel.lock.holds(cgroup.id) {
                 LockState::Locked
@@ -143,7 +146,7 @@ impl GovernedPod {
         })
     }
 
-    fn serve(&mut self, pass: &Pass, run: &Arc<Run>) -> Result<LockState> {
+    fn serve(&mut self, pass: &Pass, object: &DynamicObject, run: &Arc<Run>) -> Result<LockState> {
         // A starting pod should not have to wait for the reconciler's next pass.
         if !run.status().has_listeners {
             pass.node.reconciler.reconcile_now(run);
@@ -165,12 +168,34 @@ impl GovernedPod {
             // The pod's gate never opens.
             return Ok(LockState::Locked);
         }
-        open_gate(&proxy, &pass.node.config());
-        if status.has_listeners {
-            Ok(LockState::Locked)
-        } else {
-            Ok(LockState::Starting)
+        let gate_key = gvisor::gate_key(&object.data);
+        if gate_key.is_some() {
+            self.update_sandbox_addresses(pass, object, run)?;
         }
+        open_gate(&proxy, gate_key, &pass.node.config());
+        match status.problem {
+            _ if status.has_listeners => Ok(LockState::Locked),
+            Some(problem) => bail!(problem),
+            None => Ok(LockState::Starting),
+        }
+    }
+
+    /// The lock on a gVisor pod's veth lets traffic in only to the addresses that it is given.
+    fn update_sandbox_addresses(
+        &mut self,
+        pass: &Pass,
+        object: &DynamicObject,
+        run: &Run,
+    ) -> Result<()> {
+        let addresses = gvisor::addresses(&object.data);
+        if addresses != self.sandbox_addresses
+            && let Some(cgroup) = run.cgroup()
+        {
+            let lock = &pass.node.kernel.lock;
+            lock.set_sandbox_addresses(cgroup.id, &addresses)?;
+            self.sandbox_addresses = addresses;
+        }
+        Ok(())
     }
 
     /// Gives the run its policy again, if any resource or Secret behind it has changed.
@@ -262,7 +287,7 @@ fn is_in_force(proxy: &RunProxy, spec: &PolicySpec, parameters: &Parameters) -> 
 }
 
 /// Lets the pod start, by giving its gate container the run's CA and the node's extra roots.
-fn open_gate(proxy: &RunProxy, config: &Config) {
+fn open_gate(proxy: &RunProxy, key: Option<GateKey>, config: &Config) {
     if proxy.gate.load().is_some() {
         return;
     }
@@ -270,7 +295,11 @@ fn open_gate(proxy: &RunProxy, config: &Config) {
     for root in &config.extra_roots {
         pem.push_str(&text::pem("CERTIFICATE", root));
     }
-    proxy.gate.store(Some(Arc::new(pem)));
+    let answer = GateAnswer {
+        certificates: pem,
+        key,
+    };
+    proxy.gate.store(Some(Arc::new(answer)));
 }
 
 fn ending_warning(ending: &Ending) -> Option<WarningEvent> {

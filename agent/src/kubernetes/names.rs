@@ -12,5 +12,7 @@ pub const POLICY_LABEL: &str = "postern.dev/policy";
 pub const PARAMETER_PREFIX: &str = "parameters.postern.dev/";
 /// The init container that waits until its pod is locked.
 pub const GATE_CONTAINER: &str = "postern-gate";
+/// In the gate of a gVisor pod: the key with which the daemon signs its answer.
+pub const GATE_KEY_VARIABLE: &str = "POSTERN_GATE_KEY";
 /// The volume into which the gate writes the trust files.
 pub const TRUST_VOLUME: &str = "postern-trust";

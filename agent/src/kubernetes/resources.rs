@@ -13,8 +13,8 @@ use super::{
 use crate::{
     document::{self, Diagnostics, FieldPath, InvalidDocument},
     policy::{
-        CompileContext, Credential, Policy, effects,
-        spec::{CredentialSpec, PolicySpec},
+        CompileContext, Credential, Policy, effects, neighbour_field,
+        spec::{CredentialSpec, PolicySpec, UpstreamSpec},
     },
     text::quoted,
 };
@@ -189,6 +189,7 @@ pub fn check_credential(
             );
         }
     }
+    refuse_neighbour(&spec.upstream, &root, &mut diagnostics);
     Credential::read(name, &spec, &context.addresses, &root, &mut diagnostics);
     diagnostics.finish(CheckedCredential { spec, namespaces })
 }
@@ -203,6 +204,7 @@ pub fn compile_policy(
     let (mut spec, mut diagnostics) = document::from_json::<PolicySpec>(spec)?;
     // The resource's `apiVersion` already gives the version.
     spec.version.get_or_insert(1);
+    refuse_container_keys(&mut spec, &mut diagnostics);
     refuse_admin_effects(&spec, &mut diagnostics);
     if spec.sandbox.is_some() {
         let field = FieldPath::root().key("sandbox");
@@ -236,6 +238,39 @@ pub fn compile_policy(
         );
     }
     Policy::compile(spec, context, diagnostics)
+}
+
+/// Reports the keys that rest on a container engine's networks. It takes out each port that has
+/// `peers`, so that the port is not reported again as an admin's effect.
+fn refuse_container_keys(spec: &mut PolicySpec, diagnostics: &mut Diagnostics) {
+    for (name, service) in &spec.services {
+        let field = FieldPath::root().key("services").key(name);
+        refuse_neighbour(&service.upstream, &field, diagnostics);
+    }
+    for (index, inbound) in spec.inbound.iter().enumerate() {
+        if !inbound.peers.is_empty() {
+            diagnostics.add(
+                &FieldPath::root().key("inbound").item(index).key("peers"),
+                "a pod's port opens only to the ranges that the chart names",
+                "write `from`, with a name from `config.inboundRanges`",
+            );
+        }
+    }
+    spec.inbound.retain(|inbound| inbound.peers.is_empty());
+}
+
+fn refuse_neighbour(
+    upstream: &Option<UpstreamSpec>,
+    parent: &FieldPath,
+    diagnostics: &mut Diagnostics,
+) {
+    if UpstreamSpec::is_neighbour(upstream) {
+        diagnostics.add(
+            &neighbour_field(parent),
+            "a pod has no neighbours: this key is for Docker and Podman",
+            "write the Service's full name as the host, and open its address in `allowAddresses`",
+        );
+    }
 }
 
 fn refuse_admin_effects(spec: &PolicySpec, diagnostics: &mut Diagnostics) {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{cgroups, crds, mutate, pod, resources, validate};
+use super::{cgroups, crds, gvisor::GvisorClasses, mutate, pod, resources, validate};
 use crate::{
     address::{NodeAddresses, Ranges},
     policy::CompileContext,
@@ -40,6 +40,33 @@ fn a_mutated_pod_is_valid_and_has_no_token() {
     assert!(!pod.to_string().contains("kube-api-access") && pod.to_string().contains("GH_TOKEN"));
     mutate::new_pod(&mut again, "postern:1", &["GH_TOKEN".into()]);
     assert_eq!(again, pod);
+}
+
+#[test]
+fn only_a_listed_runtime_class_gets_a_gate_key_and_never_one_of_its_own_choosing() {
+    let classes = GvisorClasses(vec!["gvisor".into()]);
+    let keyed = |pod: &Value, class: &str| {
+        let mut pod = with(pod.clone(), "spec/runtimeClassName", class.into());
+        classes.add_gate_key(&mut pod).unwrap();
+        pod
+    };
+    let environment = |pod: &Value| pod["spec"]["initContainers"][0]["env"].clone();
+    assert_eq!(environment(&keyed(&admitted(), "kata")), Value::Null);
+
+    let pod = keyed(&admitted(), "gvisor");
+    assert_eq!(validate::new_pod(&pod, Some("postern:1")), [""; 0]);
+    assert_eq!(classes.gate_key_problem(&pod), None);
+    assert_ne!(environment(&keyed(&pod, "gvisor")), environment(&pod));
+    assert!(classes.gate_key_problem(&keyed(&pod, "kata")).is_some());
+
+    for altered in [
+        json!([environment(&pod)[0], {"name": "LD_PRELOAD", "value": "x"}]),
+        json!([{"name": "POSTERN_GATE_KEY", "value": "00"}]),
+    ] {
+        let pod = with(pod.clone(), "spec/initContainers/0/env", altered);
+        let problems = validate::new_pod(&pod, Some("postern:1"));
+        assert_eq!(problems, ["the gate or its volume is altered"]);
+    }
 }
 
 #[test]
@@ -185,6 +212,11 @@ fn a_policys_author_cannot_aim_a_credential_or_open_a_range() {
             json!({"allowAddresses": ["10.0.0.0/8"]}),
         ),
         ("services/own/upstream", json!({"caFile": "/etc/shadow"})),
+        (
+            "services/own",
+            json!({"host": "db", "upstream": {"neighbour": true}}),
+        ),
+        ("inbound", json!([{"port": 80, "peers": ["node"]}])),
         ("services/own/dney", json!(["GET /"])),
         ("inbound", json!([{"port": 80, "from": ["0.0.0.0/0"]}])),
         (

@@ -4,7 +4,7 @@
 use serde_json::Value;
 
 use super::{
-    mutate,
+    gvisor, mutate,
     names::TRUST_VOLUME,
     pod::{self, items},
 };
@@ -164,9 +164,13 @@ fn gate_problem(pod_spec: &Value, gate_image: Option<&str>) -> Option<&'static s
     }
 }
 
-/// Removes what the API server and its plugins add to every container.
+/// Removes what the API server and its plugins add to every container, and a gVisor pod's key.
 fn without_defaults(mut container: Value) -> Value {
+    let has_key = gvisor::key_of(&container).is_some();
     if let Some(members) = container.as_object_mut() {
+        if has_key {
+            members.remove("env");
+        }
         members.retain(|key, _| !DEFAULTED_KEYS.contains(&key.as_str()));
     }
     if let Some(mounts) = container["volumeMounts"].as_array_mut() {

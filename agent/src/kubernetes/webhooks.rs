@@ -14,6 +14,7 @@ use kube::{Client, api::PostParams};
 use serde_json::{Value, json};
 
 use super::{
+    gvisor::GvisorClasses,
     kinds::{ACCESS_REVIEWS, CREDENTIALS},
     mutate, pod,
     resources::{Resources, parse_credential},
@@ -30,6 +31,7 @@ pub struct Webhooks {
     pub resources: Arc<Resources>,
     pub context: Arc<CompileContext>,
     pub gate_image: String,
+    pub gvisor_classes: GvisorClasses,
 }
 
 impl Webhooks {
@@ -135,6 +137,9 @@ async fn handle_mutate(
     let mut mutated = original.clone();
     if request["operation"] == "CREATE" {
         mutate::new_pod(&mut mutated, &webhooks.gate_image, &placeholders);
+        if let Err(error) = webhooks.gvisor_classes.add_gate_key(&mut mutated) {
+            return Json(review_response(request, &[error.to_string()]));
+        }
     } else {
         mutate::new_ephemeral_containers(&mut mutated, &request["oldObject"], &placeholders);
     }
@@ -156,7 +161,10 @@ async fn handle_validate(
             Err(problem) => vec![problem],
         }
     } else if request["operation"] == "CREATE" {
-        validate::new_pod(&request["object"], Some(&webhooks.gate_image))
+        let pod = &request["object"];
+        let mut problems = validate::new_pod(pod, Some(&webhooks.gate_image));
+        problems.extend(webhooks.gvisor_classes.gate_key_problem(pod));
+        problems
     } else {
         validate::update(&request["object"], &request["oldObject"])
     };

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use http::Method;
 
 use crate::{
-    address::{self, Authority, Host},
+    address::{Authority, Host},
     audit::{Decision, Record},
     config::Config,
     error::ErrorCode,
@@ -168,10 +168,18 @@ fn check_destination<'a>(
     if let Host::Ip(address) = authority.host {
         addresses.push(address);
     }
-    let opened = &service.route.allowed_ranges;
+    if service.route.is_neighbour {
+        let condition = "only to a container of this name on one of the run's networks";
+        record.detail = Some(match record.detail {
+            Some(other) => format!("{other}, and {condition}").into(),
+            None => condition.into(),
+        });
+    }
     for address in addresses {
         if let Err(refusal) =
-            address::check_destination(address, opened, &config.addresses, &own_addresses)
+            service
+                .route
+                .check_address(address, &config.addresses, &own_addresses)
         {
             record.address = Some(address);
             record.detail = Some(refusal.to_string().into());

@@ -4,7 +4,7 @@ use std::{
     fs,
     fs::File,
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     os::fd::{AsFd, OwnedFd},
     path::PathBuf,
 };
@@ -16,7 +16,9 @@ use postern_common::{DropCounters, DropReason, Ports, RunConfig};
 use super::{
     cgroup::Cgroup,
     events::DropEvents,
+    listeners::Listeners,
     programs::{HOOKS, Hook, Programs},
+    veth::SandboxVeth,
 };
 use crate::{files, sys::CgroupLink};
 
@@ -53,7 +55,32 @@ impl Lock {
                 self.steer(cgroup.id, netns_cookie, ports)?;
             }
         }
-        Ok(())
+        self.programs.veths.reattach(cgroup.id)
+    }
+
+    /// Locks the veth of a sandbox that has a network stack of its own, and opens listeners that
+    /// only this veth leads to. The veth is closed until [`Self::apply`] is given their ports, and
+    /// is from then on part of the cgroup's lock.
+    pub fn listen_behind_veth(&self, cgroup_id: u64, veth: &SandboxVeth) -> Result<Listeners> {
+        files::create_private_dir(&self.links_folder(cgroup_id))?;
+        self.programs
+            .add_counters(cgroup_id, DropCounters::default())?;
+        self.programs.veths.listen(cgroup_id, veth)
+    }
+
+    /// Whether the cgroup has a locked veth that still exists, and still leads to its listeners.
+    pub fn has_gateway(&self, cgroup_id: u64) -> bool {
+        self.programs.veths.has_gateway(cgroup_id)
+    }
+
+    /// Sets the addresses at which the sandbox behind a locked veth can be reached from outside.
+    pub fn set_sandbox_addresses(&self, cgroup_id: u64, addresses: &[IpAddr]) -> Result<()> {
+        let entries: Vec<(u16, IpNet)> = addresses
+            .iter()
+            .map(|&address| (0, address.into()))
+            .collect();
+        let replaced = self.programs.addresses.replace(cgroup_id, &entries);
+        replaced.context("cannot tell the lock the sandbox's addresses")
     }
 
     fn attach(
@@ -77,6 +104,8 @@ impl Lock {
 
     /// Sets where a locked cgroup's connections go. With the default ports, all are refused.
     pub fn steer(&self, cgroup_id: u64, netns_cookie: u64, ports: Ports) -> Result<()> {
+        let is_open = ports != Ports::default();
+        self.programs.veths.set_open(cgroup_id, is_open)?;
         self.programs.configure(RunConfig {
             cgroup_id,
             netns_cookie,
@@ -105,6 +134,8 @@ impl Lock {
         self.programs.remove_counters(cgroup_id);
         self.open_inbound(cgroup_id, &[])?;
         self.steer_loopback(cgroup_id, &[])?;
+        self.set_sandbox_addresses(cgroup_id, &[])?;
+        self.programs.veths.release(cgroup_id);
         files::if_present(fs::remove_dir_all(self.links_folder(cgroup_id)))?;
         Ok(())
     }
@@ -128,7 +159,10 @@ impl Lock {
                 _ => return Ok(false),
             }
         }
-        Ok(true)
+        match self.programs.veths.check_attachments(cgroup_id) {
+            Err(error) if !files::is_io_shortage(&error) => Ok(false),
+            checked => checked,
+        }
     }
 
     /// Whether the cgroup has been removed. The kernel then detaches the links, which report id 0.

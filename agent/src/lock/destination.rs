@@ -1,10 +1,12 @@
 //! Reading the original destination, which `sock_ops` writes into a TCP option of the SYN.
+//! In a gateway, it is the accepted socket's own address.
 
 use std::{
     net::{IpAddr, SocketAddr},
     os::fd::AsFd,
 };
 
+use nix::sys::socket::{getsockopt, sockopt::IpTransparent};
 use postern_common::DESTINATION_OPTION;
 
 use crate::sys;
@@ -22,6 +24,11 @@ const TCP_OPTION_NOP: u8 = 1;
 
 /// Where the client meant to connect, or `None` if no lock steered it here.
 pub fn original_destination(accepted: impl AsFd) -> Option<SocketAddr> {
+    // Only a gateway's listener is transparent, and only the run's veth leads to it. The SYN's
+    // options are not read there, as the sandbox wrote them.
+    if getsockopt(&accepted, IpTransparent).ok()? {
+        return rustix::net::getsockname(&accepted).ok()?.try_into().ok();
+    }
     let mut buffer = [0; MAX_SYN_HEADER_BYTES];
     destination_in(sys::saved_syn(accepted, &mut buffer).ok()?)
 }

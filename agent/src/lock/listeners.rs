@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result};
 use postern_common::Ports;
 
-use super::namespace::in_network_namespace;
+use crate::network_namespace::in_network_namespace;
 use crate::sys;
 
 /// The kernel lowers this to the namespace's own limit.
@@ -56,14 +56,19 @@ impl Listeners {
 fn bind_pair(address: IpAddr) -> io::Result<(TcpListener, UdpSocket)> {
     let tcp = TcpListener::bind((address, 0))?;
     let dns = UdpSocket::bind((address, 0))?;
-    rustix::net::listen(&tcp, BACKLOG)?;
     sys::enable_save_syn(&tcp)?;
-    // Loopback never congests, and a node's default of BBR would pace it with timers.
-    // Every kernel has Reno.
-    rustix::net::sockopt::set_tcp_congestion(&tcp, "reno")?;
-    // The kernel would queue megabytes for each client that stops reading, at the daemon's expense.
-    sys::limit_unsent_bytes(&tcp, 128 << 10)?;
-    tcp.set_nonblocking(true)?;
+    listen(&tcp)?;
     dns.set_nonblocking(true)?;
     Ok((tcp, dns))
+}
+
+/// Makes a bound socket a listener for the proxy.
+pub(super) fn listen(tcp: &TcpListener) -> io::Result<()> {
+    rustix::net::listen(tcp, BACKLOG)?;
+    // A link within the node never congests, and a node's default of BBR would pace it with timers.
+    // Every kernel has Reno.
+    rustix::net::sockopt::set_tcp_congestion(tcp, "reno")?;
+    // The kernel would queue megabytes for each client that stops reading, at the daemon's expense.
+    sys::limit_unsent_bytes(tcp, 128 << 10)?;
+    tcp.set_nonblocking(true)
 }

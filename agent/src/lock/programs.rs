@@ -16,7 +16,7 @@ use ipnet::{IpNet, Ipv4Net};
 use parking_lot::Mutex;
 use postern_common::{DropCounters, MAP_LAYOUT, Opening, RunConfig};
 
-use super::events::DropEvents;
+use super::{events::DropEvents, object::take_map, veth::VethLock};
 use crate::files;
 
 /// A place in the kernel to which one of the programs attaches.
@@ -49,13 +49,18 @@ pub const HOOKS: [Hook; 12] = [
 ];
 
 /// These maps are pinned, so that the next daemon takes over their contents.
-const PINNED_MAPS: [&str; 6] = [
+const PINNED_MAPS: [&str; 11] = [
     "RUNS",
     "STEERED",
     "COUNTERS",
     "DROPS",
     "OPENINGS",
     "LOOPBACK_SERVICES",
+    "VETHS",
+    "LIVE_VETHS",
+    "REDIRECTS",
+    "ADDRESSES",
+    "CALLERS",
 ];
 
 /// The loaded programs, and the maps through which user space controls them.
@@ -68,6 +73,9 @@ pub struct Programs {
     pub openings: PortSet,
     /// The loopback addresses and ports that are steered.
     pub loopback_services: PortSet,
+    /// The addresses of each sandbox that has a locked veth, with the port 0.
+    pub addresses: PortSet,
+    pub veths: VethLock,
 }
 
 /// A map that holds, for each cgroup, pairs of a port and a range. Only its keys matter.
@@ -83,6 +91,7 @@ impl Programs {
                 .with_context(|| format!("cannot load `{}`", hook.name))?;
             loaded.push(program);
         }
+        let veths = VethLock::load(&mut object)?;
         let debug_log = if debugging {
             Some(EbpfLogger::init(&mut object)?)
         } else {
@@ -100,6 +109,8 @@ impl Programs {
             counters: Mutex::new(take_map(&mut object, "COUNTERS")?.try_into()?),
             openings: PortSet::take(&mut object, "OPENINGS")?,
             loopback_services: PortSet::take(&mut object, "LOOPBACK_SERVICES")?,
+            addresses: PortSet::take(&mut object, "ADDRESSES")?,
+            veths,
         };
         let ring = take_map(&mut object, "DROPS")?.try_into()?;
         Ok((programs, DropEvents { ring, debug_log }))
@@ -204,12 +215,6 @@ fn load_object(maps_folder: &Path, stand_ins: Ipv4Net, debugging: bool) -> Resul
     loader
         .load(aya::include_bytes_aligned!("postern.bpf.o"))
         .context("cannot make the lock's maps")
-}
-
-fn take_map(object: &mut Ebpf, name: &str) -> Result<Map> {
-    object
-        .take_map(name)
-        .with_context(|| format!("the lock has no map `{name}`"))
 }
 
 fn load_program(object: &mut Ebpf, name: &str) -> Result<OwnedFd> {

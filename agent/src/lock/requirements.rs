@@ -15,7 +15,7 @@ use rustix::{
 /// The first long-term kernel that has TCP options from `sock_ops`, namespace cookies and
 /// `cgroup.kill`.
 const OLDEST_KERNEL: [u32; 2] = [5, 15];
-const BPFFS: &str = "/sys/fs/bpf";
+pub const BPFFS: &str = "/sys/fs/bpf";
 
 pub fn check_root() -> Result<()> {
     ensure!(

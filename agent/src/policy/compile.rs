@@ -10,12 +10,13 @@ use ipnet::IpNet;
 
 use super::{
     credential::Credential,
+    inbound::Inbound,
     loopback::{LoopbackServices, MAX_LOOPBACK_ENDPOINTS},
-    preset,
+    neighbour, preset,
     quiet::QuietRules,
     sandbox,
     service::{Service, ServiceContext, Transport},
-    spec::{CredentialSpec, InboundSpec, PolicySpec, ServiceSpec},
+    spec::{CredentialSpec, PolicySpec, ServiceSpec},
 };
 use crate::{
     address::NodeAddresses,
@@ -26,9 +27,6 @@ use crate::{
     rules::{ToolPermissions, parameters::DeclaredParameters},
     text::quoted,
 };
-
-/// The limit on pairs of an inbound port and a range.
-const MAX_INBOUND_OPENINGS: usize = 256;
 
 /// What a policy is compiled against: the node's configuration, and its workspace.
 #[derive(Clone, Default, PartialEq)]
@@ -59,8 +57,7 @@ pub struct Policy {
     /// Its own credentials, and the shared ones that it uses.
     pub credentials: Vec<Arc<Credential>>,
     pub tools: Vec<Arc<HttpTool>>,
-    /// Each open port, with a range that may connect to it.
-    pub inbound: Vec<(u16, IpNet)>,
+    pub inbound: Inbound,
     pub quiet: Arc<QuietRules>,
     pub(super) parameters: DeclaredParameters,
 }
@@ -148,7 +145,12 @@ impl Policy {
             },
         };
         let tools = compile_tools(&spec.tools, &tool_context, diagnostics);
-        let inbound = read_inbound(&spec.inbound, context, diagnostics);
+        let inbound = Inbound::read(
+            &spec.inbound,
+            &context.inbound_ranges,
+            context.live,
+            diagnostics,
+        );
         let quiet = QuietRules::read(&spec.quiet, &section("quiet"), diagnostics);
         let loopback = LoopbackServices::of(&services);
         if loopback.is_over_limit && !context.live {
@@ -199,6 +201,9 @@ fn read_credentials(
         let field = section("credentials").key(name);
         let credential =
             Credential::read(name, definition, &context.addresses, &field, diagnostics);
+        if !spec.credentials.contains_key(name) {
+            neighbour::check_shared_credential(definition, &field, diagnostics);
+        }
         // A shared credential may change under a live run, whose requests it then refuses.
         if !context.live
             && let Some(credential) = &credential
@@ -262,48 +267,6 @@ fn check_may_share_port(first: &Service, service: &Service) -> Result<(), ValueE
         ),
         "keep one, or make both HTTPS or both cleartext",
     ))
-}
-
-fn read_inbound(
-    specs: &[InboundSpec],
-    context: &CompileContext,
-    diagnostics: &mut Diagnostics,
-) -> Vec<(u16, IpNet)> {
-    let ranges_named = |name: &str| match context.inbound_ranges.get(name) {
-        Some(ranges) => Ok(ranges.as_slice()),
-        None if context.live => Ok(&[][..]),
-        None => Err(ValueError::new(
-            format!("the node names no range {}", quoted(name)),
-            "its owner can add it to `inboundRanges`",
-        )),
-    };
-    let mut openings = Vec::new();
-    for (index, spec) in specs.iter().enumerate() {
-        let field = section("inbound").item(index);
-        let port = match spec.port {
-            Some(port) if !spec.from.is_empty() => port,
-            _ => {
-                diagnostics.add(
-                    &field,
-                    "this needs a port and a range",
-                    "write it like `{port: 8080, from: [monitoring]}`",
-                );
-                continue;
-            }
-        };
-        for ranges in diagnostics.parse_each(&field.key("from"), &spec.from, ranges_named) {
-            openings.extend(ranges.iter().map(|range| (port, *range)));
-        }
-        if openings.len() > MAX_INBOUND_OPENINGS {
-            diagnostics.add(
-                &field,
-                "there are more than 256 pairs of a port and a range",
-                "open fewer",
-            );
-            break;
-        }
-    }
-    openings
 }
 
 pub fn check_version(version: Option<u32>, diagnostics: &mut Diagnostics) {

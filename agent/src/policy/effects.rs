@@ -5,7 +5,11 @@ use super::{
     preset::written_out,
     spec::{CredentialSpec, PolicySpec, ServiceSpec},
 };
-use crate::{address::Host, http_tools::ToolSpec, protocols::is_subset};
+use crate::{
+    address::{Host, Peers},
+    http_tools::ToolSpec,
+    protocols::is_subset,
+};
 
 /// The first effect of `new` that only an admin may bring about, in words for an error.
 /// `ranges_bounded` says that the node lists the ranges that policies may open.
@@ -17,6 +21,9 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
         if !is_credential_kept(old.credentials.get(name), credential) {
             return Some(format!("define or change the credential `{name}`"));
         }
+    }
+    if let Some(port) = port_opened_to_new_peers(old, new) {
+        return Some(format!("open the port {port} to `peers`"));
     }
     let old = written_out(old);
     let new = written_out(new);
@@ -36,7 +43,7 @@ pub fn admin_effect(old: &PolicySpec, new: &PolicySpec, ranges_bounded: bool) ->
         let opens_ranges = service
             .upstream
             .as_ref()
-            .is_some_and(|upstream| !upstream.allow_addresses.is_empty());
+            .is_some_and(|upstream| upstream.neighbour || !upstream.allow_addresses.is_empty());
         if opens_ranges
             && !ranges_bounded
             && before.is_none_or(|before| before.upstream != service.upstream)
@@ -72,6 +79,24 @@ pub fn admin_effect_for_owner(old: &PolicySpec, new: &PolicySpec) -> Option<Stri
     }
     let may_open_addresses = true;
     admin_effect(&accepted, new, may_open_addresses)
+}
+
+/// What crosses an inbound port is neither capped nor recorded. The node's owner has agreed to each
+/// range that `from` can name, but not to `peers`.
+fn port_opened_to_new_peers(old: &PolicySpec, new: &PolicySpec) -> Option<u16> {
+    let openings = |policy: &PolicySpec| -> Vec<(u16, Peers)> {
+        let mut openings = Vec::new();
+        for inbound in &policy.inbound {
+            if let Some(port) = inbound.port {
+                openings.extend(inbound.peers.iter().map(|peers| (port, *peers)));
+            }
+        }
+        openings
+    };
+    let before = openings(old);
+    let mut now = openings(new).into_iter();
+    let (port, _) = now.find(|opening| !before.contains(opening))?;
+    Some(port)
 }
 
 fn uses_only_callers_secrets(policy: &PolicySpec) -> bool {

@@ -13,8 +13,10 @@ mod destination;
 pub mod effects;
 mod follow;
 mod hosts;
+mod inbound;
 mod loopback;
 mod model_advice;
+mod neighbour;
 mod own_requests;
 mod permit;
 mod preset;
@@ -42,6 +44,7 @@ pub use credential::{
 };
 pub use destination::Destination;
 pub use hosts::INTERNAL_HOST;
+pub use neighbour::{check_shared_credential, neighbour_field};
 pub use permit::{Permit, PolicyDenial, is_link_or_look_up};
 pub use preset::{wider_uses, written_out};
 pub use preset_outline::preset_outline;

@@ -8,9 +8,9 @@ use rustls::{
     pki_types::{CertificateDer, pem::PemObject},
 };
 
-use super::spec::UpstreamSpec;
+use super::{neighbour, spec::UpstreamSpec};
 use crate::{
-    address::{self, LOCALHOST_ADDRESSES, NodeAddresses, Ranges},
+    address::{self, AddressRefusal, LOCALHOST_ADDRESSES, NodeAddresses, Ranges},
     document::{Diagnostics, FieldPath, ValueError},
     text::quoted,
 };
@@ -24,6 +24,8 @@ pub struct Route {
     pub allowed_ranges: Ranges,
     /// Root certificates. If there are any, the node's roots are not trusted.
     pub roots: Vec<CertificateDer<'static>>,
+    /// Whether the origin is another container, which is found on the run's own networks.
+    pub is_neighbour: bool,
 }
 
 impl Route {
@@ -34,7 +36,11 @@ impl Route {
         field: &FieldPath,
         diagnostics: &mut Diagnostics,
     ) -> Self {
-        let mut route = Self::default();
+        neighbour::check_combinations(spec, field, diagnostics);
+        let mut route = Self {
+            is_neighbour: spec.neighbour,
+            ..Self::default()
+        };
         for (index, text) in spec.allow_addresses.iter().enumerate() {
             let field = field.key("allowAddresses").item(index);
             let Some(range) = diagnostics.check(&field, parse_range(text)) else {
@@ -85,6 +91,23 @@ impl Route {
         let mut diagnostics = Diagnostics::default();
         Self::read(spec, node, &FieldPath::root(), &mut diagnostics);
         diagnostics.finish(()).is_ok()
+    }
+
+    /// Checks that the origin may be at `address`, on a node that has `own_addresses`. Dialling a
+    /// neighbour also checks that the address is on one of the container's networks.
+    pub fn check_address(
+        &self,
+        address: IpAddr,
+        node: &NodeAddresses,
+        own_addresses: &[IpAddr],
+    ) -> Result<(), AddressRefusal> {
+        if !self.is_neighbour {
+            return address::check_destination(address, &self.allowed_ranges, node, own_addresses);
+        }
+        if own_addresses.contains(&address) {
+            return Err(AddressRefusal::NotNeighbour);
+        }
+        address::check_neighbour(address, node)
     }
 
     /// Checks an address that the policy itself names, which can be done before any run starts.

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{
     credential::{Credential, read_name},
     hosts::HostPattern,
+    neighbour,
     response_keys::check_response_rules,
     route::Route,
     spec::{ServiceSpec, TunnelSpec},
@@ -100,7 +101,11 @@ impl Service {
             .filter(|credential| !credential.is_withdrawn());
         // Without the credential that the service names, its route is not known.
         let route_is_known = spec.credential.is_some() == credential.is_some();
-        if route_is_known && let Some(HostPattern::Exact(Host::Ip(address))) = &host {
+        if route.is_neighbour
+            && let Some(host) = &host
+        {
+            diagnostics.check(&field.key("host"), neighbour::check_host(host));
+        } else if route_is_known && let Some(HostPattern::Exact(Host::Ip(address))) = &host {
             diagnostics.check(
                 &field.key("host"),
                 route.check_fixed_address(*address, context.node),
@@ -222,6 +227,9 @@ impl Service {
         let Some(Ok(host)) = spec.host.as_deref().map(HostPattern::parse) else {
             return false;
         };
+        if credential.route.is_neighbour && neighbour::check_host(&host).is_err() {
+            return false;
+        }
         check_destination(credential, &host, spec.port.unwrap_or(443)).is_ok()
     }
 

@@ -15,6 +15,7 @@ use crate::{
     limits::Limits,
     memory::MemoryAccount,
     tasks::Tasks,
+    upstream::ContainerNetwork,
 };
 
 /// The state behind all of one run's requests, whatever their protocol.
@@ -22,6 +23,7 @@ pub struct RunContext {
     pub audit: Arc<AuditLog>,
     pub limiter: RunLimiter,
     pub memory: MemoryAccount,
+    pub network: Arc<ContainerNetwork>,
     pub approvals: Approvals,
     pub stripped_credentials: StrippedCredentials,
     pub clean_objects: CleanObjects,
@@ -47,6 +49,7 @@ impl RunContext {
             audit,
             limiter: RunLimiter::new(usage),
             memory,
+            network: Arc::default(),
             tasks,
             snapshot: ArcSwap::from_pointee(snapshot),
             snapshot_replaced: Notify::new(),

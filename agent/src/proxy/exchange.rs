@@ -21,7 +21,6 @@ use super::{
     snapshot::PolicySnapshot,
 };
 use crate::{
-    address,
     audit::{Record, RecordKind, RecordedPermit},
     error::{ErrorCode, ProxyError, Refusal},
     limits::{ConnectionId, Direction, StreamLimits},
@@ -331,9 +330,7 @@ impl Exchange {
         progress.limits = service.limits;
 
         let node = &snapshot.dialler.settings.addresses;
-        let is_reachable = |address| {
-            address::check_destination(address, &service.route.allowed_ranges, node, &[]).is_ok()
-        };
+        let is_reachable = |address| service.route.check_address(address, node, &[]).is_ok();
         snapshot.keyring.credential_for(&permit).is_ok()
             && progress.address.is_none_or(is_reachable)
     }

@@ -11,6 +11,7 @@
 //! | `metering/` | Holds model calls to the run's budgets of tokens and money |
 //! | `receipts/` | Reads whether an origin accepted a push or opened a pull request |
 //! | `published/` | Shows a run's server on the machine's loopback |
+//! | `gate.rs` | Answers a pod's gate |
 //! | `context.rs` | What one run's requests share |
 
 mod approvals;
@@ -18,6 +19,7 @@ mod asked;
 mod ca;
 mod context;
 mod exchange;
+mod gate;
 mod http;
 mod limiter;
 mod listener;
@@ -37,8 +39,9 @@ mod stripped_credentials;
 pub use approvals::{ApprovalDecision, PendingApproval};
 pub use ca::RunCa;
 pub use context::RunContext;
+pub use gate::{CHALLENGE_ADDRESS, Challenge, GATE_ADDRESS, GateAnswer, GateKey};
 pub use http::{Escaper, EscapingReader, H1Escaper, H2Escaper, Io, SmugglingDetector};
-pub use listener::{ClientOpening, GATE_ADDRESS, OpeningParser, PROXY_ADDRESS, listen};
+pub use listener::{ClientOpening, OpeningParser, PROXY_ADDRESS, listen};
 pub use published::{RunNetwork, listen_on_loopback, serve_published};
 pub use range::{Portion, RangeRequest, RangeTrimmer};
 pub use requests::RunHandle;

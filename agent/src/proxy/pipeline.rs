@@ -92,7 +92,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(run: RunContext) -> Self {
         Self {
-            pool: Pool::new(run.tasks.clone(), run.memory.clone()),
+            pool: Pool::new(run.tasks.clone(), run.memory.clone(), run.network.clone()),
             exchanges: Arc::default(),
             run: Arc::new(run),
         }
@@ -436,7 +436,10 @@ impl<R: Request> Recorded<R> {
     /// The last step of a tunnel, which has no credential and no head to send.
     pub async fn dial(self) -> Result<(Arc<Exchange>, TcpStream), Refusal> {
         let exchange = self.exchange;
-        let options = DialOptions::default();
+        let options = DialOptions {
+            network: Some(exchange.run.network.clone()),
+            ..DialOptions::default()
+        };
         let dialled = Box::pin(exchange.snapshot.dialler.dial(&exchange.permit, &options)).await;
         let dialled = dialled.map_err(|error| exchange.fail(error))?;
         exchange.set_connection(dialled.path.address, None);

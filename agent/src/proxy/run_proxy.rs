@@ -10,10 +10,13 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::{
-    approvals::Approvals, ca::RunCa, context::RunContext, pipeline::Pipeline,
+    approvals::Approvals, ca::RunCa, context::RunContext, gate::GateAnswer, pipeline::Pipeline,
     snapshot::PolicySnapshot,
 };
-use crate::{audit::AuditLog, dns::DnsStub, error::ErrorCode, protocols::ProtocolState};
+use crate::{
+    audit::AuditLog, dns::DnsStub, error::ErrorCode, protocols::ProtocolState,
+    upstream::ContainerNetwork,
+};
 
 /// Everything that serves one run's connections.
 pub struct RunProxy {
@@ -22,7 +25,7 @@ pub struct RunProxy {
     /// When the run's time to live ends. The proxy only reports it, in `/scope`.
     pub expiry: Mutex<Option<SystemTime>>,
     /// What a pod's gate is told, once the pod may start.
-    pub gate: ArcSwapOption<String>,
+    pub gate: ArcSwapOption<GateAnswer>,
     pub(super) pipeline: Pipeline,
     pub(super) protocol_state: ProtocolState,
     pub(super) open_connections: Arc<AtomicUsize>,
@@ -65,6 +68,11 @@ impl RunProxy {
 
     pub fn audit(&self) -> &Arc<AuditLog> {
         &self.run().audit
+    }
+
+    /// Where the run's neighbours are found.
+    pub fn network(&self) -> &Arc<ContainerNetwork> {
+        &self.run().network
     }
 
     pub fn approvals(&self) -> &Approvals {

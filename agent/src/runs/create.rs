@@ -139,6 +139,7 @@ fn start_run(node: &Node, subject: &Subject, new_run: NewRun) -> Result<Arc<Run>
         labels: new_run.labels,
         pod: pod.cloned(),
         container: container.cloned(),
+        container_mounts: None,
         boot: node.kernel.boot_id.clone(),
         cgroup: workload.map(|workload| workload.cgroup.clone()),
         netns: Netns::default(),
@@ -174,8 +175,8 @@ fn start_run(node: &Node, subject: &Subject, new_run: NewRun) -> Result<Arc<Run>
     let run = Run::new(state, storage, audit, usage, node.run_services());
     run.caller_secrets.store(Arc::new(new_run.caller_secrets));
     let register = || node.runs.insert(&run);
-    let namespace = workload.and_then(|workload| workload.netns.as_ref());
-    if let Err(error) = run.start(policy, new_run.learning, ca, namespace, register) {
+    let network = workload.and_then(|workload| workload.network.as_ref());
+    if let Err(error) = run.start(policy, new_run.learning, ca, network, register) {
         node.runs.remove(&run);
         run.suspend();
         Run::wait_for_revocations(&[run]);

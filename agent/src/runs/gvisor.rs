@@ -36,6 +36,12 @@ pub enum NetworkStack {
     Netstack,
 }
 
+impl NetworkStack {
+    pub fn is_kernel(&self) -> bool {
+        *self == Self::Kernel
+    }
+}
+
 /// The reason why the lock cannot hold a gVisor sandbox.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UnsupportedSandbox {
@@ -76,23 +82,34 @@ impl InstalledRunsc {
     ///
     /// The sandbox's children hold the workload's memory, so the workload can write their
     /// arguments. They are all younger than the sandbox.
-    pub fn sandbox_among(&self, threads: &[i32]) -> Option<Process> {
+    pub fn sandbox_among(&self, threads: &[i32]) -> Option<SandboxProcess> {
         let mut candidates = Vec::new();
         for &thread in threads {
             if self.is_program_of(thread)
                 && let Ok(process) = Process::new(thread)
                 && process.status().is_ok_and(|status| status.tgid == thread)
-                && process.cmdline().is_ok_and(|words| is_sandbox(&words))
+                && let Ok(arguments) = process.cmdline()
+                && is_sandbox(&arguments)
                 && let Ok(stat) = process.stat()
             {
-                candidates.push((stat.starttime, process));
+                candidates.push(SandboxProcess {
+                    pid: thread,
+                    arguments,
+                    started_at: stat.starttime,
+                });
             }
         }
-        let oldest = candidates
+        candidates
             .into_iter()
-            .min_by_key(|(started_at, process)| (*started_at, process.pid));
-        oldest.map(|(_, process)| process)
+            .min_by_key(|candidate| (candidate.started_at, candidate.pid))
     }
+}
+
+/// The process that is gVisor's kernel.
+pub struct SandboxProcess {
+    pub pid: i32,
+    pub arguments: Vec<String>,
+    started_at: u64,
 }
 
 fn metadata_in(root: &str, path: &str) -> Option<Metadata> {
@@ -106,7 +123,7 @@ fn is_roots_alone(file: &Metadata) -> bool {
     file.uid() == 0 && file.mode() & WRITABLE_BY_OTHERS == 0
 }
 
-fn is_sandbox(arguments: &[String]) -> bool {
+pub fn is_sandbox(arguments: &[String]) -> bool {
     arguments
         .first()
         .is_some_and(|name| name == "runsc-sandbox")
@@ -159,6 +176,8 @@ pub fn network_stack(arguments: &[String]) -> Result<NetworkStack, UnsupportedSa
             _ if name.starts_with("--TESTONLY-unsafe") || name.contains("xdp") => {
                 return Err(refused());
             }
+            // A later gVisor may have other places than the veth to send its frames to.
+            _ if name.starts_with("--network-") => return Err(refused()),
             _ => {}
         }
     }
@@ -186,6 +205,7 @@ mod tests {
             ("--net-raw=true --network=host", refused("--net-raw=true")),
             ("--network=none", refused("--network=none")),
             ("--network=plugin", refused("--network=plugin")),
+            ("--network-proxy=/s", refused("--network-proxy=/s")),
             ("--network host", refused("--network")),
             ("--EXPERIMENTAL-xdp=ns", refused("--EXPERIMENTAL-xdp=ns")),
             (

@@ -1,6 +1,12 @@
 //! Refusing a workload that the lock cannot hold.
 
-use std::{fmt::Display, fs, fs::File, os::unix::fs::MetadataExt, path::Path, slice};
+use std::{
+    fmt::Display,
+    fs,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+    slice,
+};
 
 use procfs::{
     ProcError,
@@ -11,10 +17,11 @@ use rustix::thread::CapabilitySet;
 use super::{
     gvisor::{self, InstalledRunsc, NetworkStack, Role, UnsupportedSandbox},
     netns,
+    network::WorkloadNetwork,
 };
 use crate::{
     files,
-    lock::{Cgroup, Hierarchy},
+    lock::{Cgroup, Hierarchy, SandboxVeth, UnsupportedNetwork},
 };
 
 /// The capabilities that a workload may keep. None of them reaches the network, or lets a process
@@ -81,6 +88,8 @@ pub enum UnsupportedWorkload {
     OtherKernel(&'static str),
     #[error(transparent)]
     Gvisor(#[from] UnsupportedSandbox),
+    #[error(transparent)]
+    Network(#[from] UnsupportedNetwork),
     #[error("the workload cannot be inspected: {0}")]
     CannotInspect(String),
 }
@@ -97,12 +106,12 @@ pub fn cgroup_of(pid: i32, hierarchy: &Hierarchy) -> Result<Cgroup, UnsupportedW
 }
 
 /// Checks that no thread in `cgroup` can get around the lock, and that all of them are in the
-/// network namespace of `pid`. Returns that namespace.
+/// network namespace of `pid`. Returns that network.
 pub fn check_isolation(
     cgroup: &Cgroup,
     pid: i32,
     hierarchy: &Hierarchy,
-) -> Result<File, UnsupportedWorkload> {
+) -> Result<WorkloadNetwork, UnsupportedWorkload> {
     let postern = Process::myself().map_err(cannot_inspect)?;
     let postern_cgroup = hierarchy.folder_of(&postern).map_err(cannot_inspect)?;
     if postern_cgroup.starts_with(&cgroup.path) {
@@ -143,14 +152,16 @@ pub fn check_isolation(
         cgroup,
         hierarchy,
     };
-    if is_gvisor {
-        if check_gvisor(pid, &threads, &runsc, &bounds)? == NetworkStack::Netstack {
-            return Err(UnsupportedSandbox::Flag("--network=sandbox".into()).into());
-        }
+    let stack = if is_gvisor {
+        check_gvisor(pid, &threads, &runsc, &bounds)?
     } else {
         check_container(&threads, &bounds)?;
+        NetworkStack::Kernel
+    };
+    if stack == NetworkStack::Netstack {
+        SandboxVeth::find(namespace.as_fd())?;
     }
-    Ok(namespace)
+    Ok(WorkloadNetwork { namespace, stack })
 }
 
 /// The network namespace and the cgroup in which a workload's threads must stay.
@@ -185,7 +196,7 @@ fn check_gvisor(
         .sandbox_among(&thread_ids)
         .filter(|sandbox| sandbox.pid == pid)
         .ok_or(UnsupportedSandbox::NotTheSandbox(pid))?;
-    let stack = gvisor::network_stack(&sandbox.cmdline().map_err(cannot_inspect)?)?;
+    let stack = gvisor::network_stack(&sandbox.arguments)?;
 
     check_each(threads, |thread| {
         if !runsc.is_program_of(thread.pid) {

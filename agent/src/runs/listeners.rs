@@ -1,27 +1,25 @@
 //! Keeping a run's listeners open in the network namespace that its workload is in.
 
-use std::{
-    fs::File,
-    os::{fd::AsFd, unix::fs::MetadataExt},
-    sync::Arc,
-};
+use std::{os::unix::fs::MetadataExt, sync::Arc};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tokio::net::{TcpListener, UdpSocket};
 
 use super::{
     isolation::check_isolation,
     netns,
+    network::WorkloadNetwork,
     published::BoundPort,
     services::RunServices,
     state::{Netns, RunState},
     storage::StateFile,
 };
 use crate::{
-    lock::{Listeners, Ports},
+    lock::Ports,
     policy::PortMapping,
     proxy::{self, RunProxy},
     tasks::Tasks,
+    upstream::ContainerNetwork,
 };
 
 /// The TCP and DNS sockets to which the lock steers a run's traffic. The default is closed.
@@ -34,6 +32,14 @@ struct OpenListeners {
     ports: Ports,
     /// The ports on the machine's loopback that the tasks also serve.
     published: Vec<PortMapping>,
+    /// Has the listeners' namespace for as long as they are open.
+    network: Arc<ContainerNetwork>,
+}
+
+impl Drop for OpenListeners {
+    fn drop(&mut self) {
+        self.network.set_namespace(None);
+    }
 }
 
 impl RunListeners {
@@ -42,11 +48,11 @@ impl RunListeners {
         self.0.as_ref().map(|open| open.ports)
     }
 
-    /// Listens in `namespace`, locks the cgroup, and steers its traffic to `proxy`. With
+    /// Listens for `network`, locks the cgroup, and steers its traffic to `proxy`. With
     /// `expected_cookie`, it fails unless the namespace has that cookie.
     pub fn open(
         &mut self,
-        namespace: &File,
+        network: &WorkloadNetwork,
         expected_cookie: Option<u64>,
         proxy: &Arc<RunProxy>,
         file: &mut StateFile,
@@ -54,15 +60,14 @@ impl RunListeners {
     ) -> Result<()> {
         let cgroup = file.state.cgroup.clone();
         let cgroup = cgroup.context("the run's container is stopped")?;
-        let sockets = Listeners::open(namespace.as_fd())?;
+        let lock = &services.kernel.lock;
+        let is_pod = file.state.pod.is_some();
+        let sockets = network.listen(&cgroup, expected_cookie, is_pod, lock)?;
         let cookie = sockets.netns_cookie;
-        ensure!(
-            expected_cookie.is_none_or(|expected| expected == cookie),
-            "the network namespace is a new one"
-        );
         let opened_in = Netns {
-            inode: namespace.metadata()?.ino(),
+            inode: network.namespace.metadata()?.ino(),
             cookie,
+            stack: network.stack,
         };
         // Saved first, so that no lock is ever without the state from which to restore it.
         if file.state.netns != opened_in {
@@ -70,16 +75,21 @@ impl RunListeners {
             // A run that has a proxy has no ending.
             file.save(None)?;
         }
-        let lock = &services.kernel.lock;
         lock.apply(&cgroup, cookie, sockets.ports)?;
 
+        // A pod's network is the cluster's, where no engine says who is a neighbour.
+        let neighbours_namespace = (!is_pod)
+            .then(|| network.namespace.try_clone())
+            .transpose()?;
         let tasks = Tasks::new(proxy.runtime().clone());
         let _entered = proxy.runtime().enter();
         self.0 = Some(OpenListeners {
             tasks: tasks.clone(),
             ports: sockets.ports,
             published: Vec::new(),
+            network: proxy.network().clone(),
         });
+        proxy.network().set_namespace(neighbours_namespace);
         for listener in sockets.tcp {
             let listener = TcpListener::from_std(listener)?;
             tasks.spawn(proxy::listen(proxy.clone(), listener));
@@ -144,12 +154,19 @@ impl RunListeners {
             .iter()
             .find(|thread| netns::inode_of(thread) == Some(known.inode));
         if let Some(thread) = in_known_namespace {
-            if self.0.is_some() {
+            // A gateway can be deleted, and does not keep the workload's namespace alive.
+            let are_reachable =
+                known.stack.is_kernel() || services.kernel.lock.has_gateway(cgroup.id);
+            if self.0.is_some() && are_reachable {
                 return Ok(());
             }
+            self.close(&file.state, services);
+            let network = WorkloadNetwork {
+                namespace: netns::open(thread)?,
+                stack: known.stack,
+            };
             // A new namespace can reuse an inode number, but not a cookie.
-            let namespace = netns::open(thread)?;
-            let reopened = self.open(&namespace, Some(known.cookie), proxy, file, services);
+            let reopened = self.open(&network, Some(known.cookie), proxy, file, services);
             if reopened.is_ok() {
                 return Ok(());
             }
@@ -157,31 +174,13 @@ impl RunListeners {
 
         let is_pod = file.state.pod.is_some();
         // An empty cgroup may be between restarts.
-        let Some((thread, mut namespace)) = find_namespace(&threads, is_pod) else {
+        let Some((thread, mut network)) = WorkloadNetwork::find(&threads, is_pod)? else {
             return Ok(());
         };
         self.close(&file.state, services);
         if !is_pod {
-            namespace = check_isolation(&cgroup, thread, &services.kernel.hierarchy)?;
+            network = check_isolation(&cgroup, thread, &services.kernel.hierarchy)?;
         }
-        self.open(&namespace, None, proxy, file, services)
+        self.open(&network, None, proxy, file, services)
     }
-}
-
-/// The first of `threads` that is in the workload's network namespace, and that namespace.
-fn find_namespace(threads: &[i32], is_pod: bool) -> Option<(i32, File)> {
-    for &thread in threads {
-        let Ok(namespace) = netns::open(thread) else {
-            continue;
-        };
-        let Ok(metadata) = namespace.metadata() else {
-            continue;
-        };
-        // A pod's cgroup also holds the container runtime's processes, in the host's namespace.
-        if is_pod && netns::is_host(metadata.ino()) {
-            continue;
-        }
-        return Some((thread, namespace));
-    }
-    None
 }

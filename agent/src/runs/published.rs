@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 
 use super::{netns, state::RunState};
@@ -59,6 +59,10 @@ impl BoundPort {
 }
 
 fn network_of(state: &RunState) -> Result<RunNetwork> {
+    ensure!(
+        state.netns.stack.is_kernel(),
+        "a port cannot be published from gVisor's own network stack: open it with `inbound`"
+    );
     let cgroup = state.cgroup.as_ref().context("the run has no process")?;
     let threads = cgroup.threads()?;
     let thread = threads

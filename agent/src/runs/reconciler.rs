@@ -4,6 +4,7 @@
 //! third pass, so every three seconds. Workers do the checks, so a stuck run delays no other.
 
 use std::{
+    path::PathBuf,
     slice,
     sync::{Arc, Weak},
     thread,
@@ -90,11 +91,16 @@ impl Reconciler {
 
     /// Moves a container's run into the cgroup that its engine has just made. Waits for the run's
     /// disk.
-    pub fn start_container(&self, run: &Arc<Run>, workload: &Workload) -> Result<()> {
+    pub fn start_container(
+        &self,
+        run: &Arc<Run>,
+        workload: &Workload,
+        mounts: Vec<PathBuf>,
+    ) -> Result<()> {
         // An engine restarts a container faster than a pass comes round.
         self.notice_stopped_container(run);
         let register = || self.registry.add_cgroup(workload.cgroup.id, run);
-        run.enter_cgroup(workload, register)
+        run.enter_cgroup(workload, mounts, register)
     }
 
     fn notice_stopped_container(&self, run: &Run) {

@@ -10,7 +10,6 @@ mod publish;
 mod stop;
 
 use std::{
-    fs::File,
     sync::{Arc, OnceLock, atomic::AtomicBool},
     time::{Duration, SystemTime},
 };
@@ -24,6 +23,8 @@ use parking_lot::Mutex;
 use super::{
     assemble::{self, ProxyParts, ProxySources},
     drop_queue::DropQueue,
+    inbound,
+    network::WorkloadNetwork,
     phase::Phase,
     revocations::Revocations,
     run_cell::{RunCell, RunInner},
@@ -202,7 +203,7 @@ impl Run {
         })
     }
 
-    /// Serves a new run, and locks its workload. Listens in `namespace`, if there is one yet.
+    /// Serves a new run, and locks its workload. Listens for `network`, if there is one yet.
     ///
     /// `register` makes the run known to other threads. It is called with the run's mutex held, so
     /// that they cannot change the phase before the run has started.
@@ -211,20 +212,20 @@ impl Run {
         policy: BoundPolicy,
         learning: Option<Arc<dyn LearnFallback>>,
         ca: RunCa,
-        namespace: Option<&File>,
+        network: Option<&WorkloadNetwork>,
         register: impl FnOnce(),
     ) -> Result<()> {
         let inner = &mut *self.inner.lock();
         register();
         let policy = self.with_current_credentials(policy, &inner.file.state)?;
         self.serve(inner, policy, learning, ca)?;
-        if let Some(namespace) = namespace
+        if let Some(network) = network
             && let Phase::Serving {
                 live, listeners, ..
             } = &mut inner.phase
         {
             let file = &mut inner.file;
-            listeners.open(namespace, None, &live.proxy, file, &self.services)?;
+            listeners.open(network, None, &live.proxy, file, &self.services)?;
         } else {
             self.save_and_lock(inner)?;
         }
@@ -379,8 +380,12 @@ impl Run {
     fn sync_ports_of(&self, proxy: Option<&Arc<RunProxy>>) -> Result<()> {
         let snapshot = proxy.map(|proxy| proxy.snapshot());
         let policy = snapshot.as_ref().map(|snapshot| &*snapshot.policy);
-        self.lock.sync_inbound_ports(policy)?;
-        self.lock.sync_loopback_services(policy)
+        let openings = proxy.map_or(Ok(Vec::new()), |proxy| inbound::openings_of(proxy));
+        // If it is not known who may connect, nobody may.
+        let wanted = openings.as_deref().unwrap_or_default();
+        self.lock.sync_inbound_ports(wanted.to_vec())?;
+        self.lock.sync_loopback_services(policy)?;
+        openings.map(drop)
     }
 
     /// Logs a problem only when it first appears.

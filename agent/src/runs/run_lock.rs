@@ -130,19 +130,18 @@ impl RunLock {
             // This fails only if the cgroup is gone, or is not locked yet.
             let _ = lock.steer(cgroup.id, netns_cookie, Ports::default());
         }
-        self.sync_inbound_ports(None)
+        self.sync_inbound_ports(Vec::new())
     }
 
-    /// Opens the inbound ports of `policy` and a pod's probe ports, and closes all others.
-    pub fn sync_inbound_ports(&self, policy: Option<&BoundPolicy>) -> Result<()> {
+    /// Opens the `wanted` ports and a pod's probe ports, and closes all others.
+    pub fn sync_inbound_ports(&self, mut wanted: Vec<(u16, IpNet)>) -> Result<()> {
         let mut state = self.state.lock();
         let Some(cgroup_id) = state.cgroup_id() else {
             return Ok(());
         };
-        let mut wanted = match policy {
-            Some(policy) if !state.is_cut_off => policy.compiled.inbound.clone(),
-            _ => Vec::new(),
-        };
+        if state.is_cut_off {
+            wanted.clear();
+        }
         for &port in &self.probe_ports {
             for &address in upstream::own_addresses()?.iter() {
                 if may_send_probes(address) {

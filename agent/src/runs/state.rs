@@ -12,7 +12,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use super::container::Container;
+use super::{container::Container, gvisor::NetworkStack};
 use crate::{
     credentials::{CallerSecrets, MasterKeys, Sealed},
     files::{self, Survive},
@@ -116,6 +116,9 @@ pub struct RunState {
     pub pod: Option<Pod>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub container: Option<Container>,
+    /// The node's files and folders that the container saw at its last start. `None` until its first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container_mounts: Option<Vec<PathBuf>>,
     /// The kernel's boot id. Cgroup ids and namespace cookies start afresh with each boot.
     pub boot: String,
     /// `None` while the run's `container` is stopped.
@@ -175,6 +178,8 @@ impl Pod {
 pub struct Netns {
     pub inode: u64,
     pub cookie: u64,
+    #[serde(default, skip_serializing_if = "NetworkStack::is_kernel")]
+    pub stack: NetworkStack,
 }
 
 // When and why a run ended. A doc comment here would become part of the API's schema.

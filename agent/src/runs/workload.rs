@@ -6,6 +6,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
 use super::{
     isolation::{UnsupportedWorkload, check_isolation},
+    network::WorkloadNetwork,
     state::Pod,
 };
 use crate::{
@@ -22,7 +23,7 @@ const MAX_SEARCH_DOMAINS: usize = 32;
 pub struct Workload {
     pub cgroup: Cgroup,
     /// `None` for a pod, which is locked as soon as it has a cgroup.
-    pub(super) netns: Option<File>,
+    pub(super) network: Option<WorkloadNetwork>,
     pub(super) search_domains: Vec<String>,
     pub(super) pod: Option<Pod>,
 }
@@ -34,10 +35,10 @@ impl Workload {
         pid: i32,
         hierarchy: &Hierarchy,
     ) -> Result<Self, UnsupportedWorkload> {
-        let netns = check_isolation(&cgroup, pid, hierarchy)?;
+        let network = check_isolation(&cgroup, pid, hierarchy)?;
         Ok(Self {
             cgroup,
-            netns: Some(netns),
+            network: Some(network),
             search_domains: search_domains_of(pid).unwrap_or_default(),
             pod: None,
         })
@@ -48,7 +49,7 @@ impl Workload {
     pub fn of_pod(cgroup: Cgroup, pod: Pod, search_domains: Vec<String>) -> Self {
         Self {
             cgroup,
-            netns: None,
+            network: None,
             search_domains,
             pod: Some(pod),
         }

@@ -11,6 +11,7 @@ use super::{
     failure::SendError,
     http1::Http1Connection,
     http2::{self, Http2Connection},
+    neighbour::ContainerNetwork,
     peer::Peer,
     socket::{OriginSocket, SocketState},
     tls::TlsClient,
@@ -77,6 +78,8 @@ pub struct Opener<'a> {
     /// The group that the connection's own task joins.
     pub tasks: &'a Tasks,
     pub memory: &'a MemoryAccount,
+    /// `None` for Postern's own calls, which never go to a run's neighbour.
+    pub network: Option<&'a Arc<ContainerNetwork>>,
 }
 
 impl Opener<'_> {
@@ -91,6 +94,7 @@ impl Opener<'_> {
             failed_addresses: needs.failed_addresses.clone(),
             may_be_forwarded: !destination.uses_tls()
                 && needs.version != HttpVersionPreference::Http2,
+            network: self.network.cloned(),
         };
         let mut first_error = None;
         loop {

@@ -5,24 +5,24 @@ use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use http::StatusCode;
-use nix::ifaddrs::{InterfaceAddress, getifaddrs};
-use parking_lot::Mutex;
 use rustix::net::sockopt;
 use rustls::pki_types::CertificateDer;
 use tokio::{net::TcpStream, runtime::Handle, time::timeout};
 
 use super::{
     corporate::{ConnectAnswer, CorporateProxy, Forwarding, proxy_failed},
+    interfaces::own_addresses,
+    neighbour::{ContainerNetwork, NamespaceHandle, no_network},
     resolve::Resolver,
     tls::{TlsClient, public_roots},
 };
 use crate::{
-    address::{self, Authority, Host, NodeAddresses},
+    address::{Authority, Host, NodeAddresses},
     audit::RecordedPermit,
     error::{ErrorCode, ProxyError},
     policy::{Destination, Route},
@@ -35,8 +35,6 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 const MAX_ATTEMPTS: usize = 8;
 /// Keeps the node's NAT from forgetting a connection while a model thinks.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
-/// Listing the node's addresses takes a millisecond on a node with many pods.
-const OWN_ADDRESSES_CACHE_TIME: Duration = Duration::from_secs(1);
 
 /// The part of the node's configuration that says how origins are reached.
 #[derive(Clone, PartialEq)]
@@ -66,6 +64,8 @@ pub struct DialOptions {
     pub failed_addresses: Vec<IpAddr>,
     /// Whether the caller can address its requests to a corporate proxy that refuses CONNECT.
     pub may_be_forwarded: bool,
+    /// Where a neighbour is found. `None` for Postern's own calls.
+    pub network: Option<Arc<ContainerNetwork>>,
 }
 
 /// A connection that has been dialled.
@@ -83,6 +83,8 @@ pub struct Path {
     pub has_other_address: bool,
     /// Set if the connection ends at a corporate proxy, which forwards each request.
     pub forwarding: Option<Forwarding>,
+    /// Set if the connection starts in the run's network namespace.
+    pub(super) namespace: Option<NamespaceHandle>,
 }
 
 impl Dialler {
@@ -104,7 +106,10 @@ impl Dialler {
     ) -> Result<Dialled, ProxyError> {
         let origin = destination.authority();
         let route = destination.route();
-        let mut addresses = if !route.addresses.is_empty() {
+        if route.is_neighbour {
+            return self.dial_neighbour(origin, options).await;
+        }
+        let addresses = if !route.addresses.is_empty() {
             route.addresses.clone()
         } else if let Some(proxy) = self.proxy_that_resolves(&origin.host) {
             return with_connect_timeout(self.connect_through(proxy, origin, options)).await;
@@ -112,22 +117,32 @@ impl Dialler {
             self.addresses_of(&origin.host).await?
         };
         self.check_addresses(&addresses, route)?;
-
-        let has_failed = |address: &IpAddr| options.failed_addresses.contains(address);
-        let untried = addresses
-            .iter()
-            .filter(|address| !has_failed(address))
-            .count();
-        if untried > 0 {
-            addresses.retain(|address| !has_failed(address));
-        }
         let attempt = |address| self.connect_to_origin(address, origin, options);
-        let (mut dialled, address) =
-            with_connect_timeout(first_to_connect(addresses, attempt)).await?;
-        dialled.path.address = Some(address);
-        dialled.path.has_other_address =
-            untried > 1 && options.failed_addresses.len() + 1 < MAX_ATTEMPTS;
-        Ok(dialled)
+        connect_to_any(addresses, options, attempt).await
+    }
+
+    /// Neither the node's DNS servers nor its corporate proxy have a part in this.
+    async fn dial_neighbour(
+        &self,
+        origin: &Authority,
+        options: &DialOptions,
+    ) -> Result<Dialled, ProxyError> {
+        let (Some(network), Host::Name(name)) = (&options.network, &origin.host) else {
+            return Err(no_network());
+        };
+        let node = &self.settings.addresses;
+        let neighbour = &network.find(name, node, self.settings.dns_deadline).await?;
+        let attempt = |address| async move {
+            let connected = neighbour.connect(address, origin.port).await;
+            Ok(Dialled {
+                stream: with_socket_options(connected)?,
+                path: Path {
+                    namespace: Some(neighbour.namespace()),
+                    ..Path::default()
+                },
+            })
+        };
+        connect_to_any(neighbour.addresses.clone(), options, attempt).await
     }
 
     /// The corporate proxy, if `host` is a name and the node leaves names to that proxy.
@@ -151,9 +166,7 @@ impl Dialler {
             .map_err(|error| ProxyError::because(ErrorCode::ConnectFailed, error))?;
         let node = &self.settings.addresses;
         for &address in addresses {
-            if let Err(reason) =
-                address::check_destination(address, &route.allowed_ranges, node, &own)
-            {
+            if let Err(reason) = route.check_address(address, node, &own) {
                 return Err(ProxyError::because(ErrorCode::AddressRefused, reason).at(address));
             }
         }
@@ -228,6 +241,30 @@ impl Dialler {
     }
 }
 
+/// Connects to one of a host's checked `addresses`, and notes which.
+async fn connect_to_any<F>(
+    mut addresses: Vec<IpAddr>,
+    options: &DialOptions,
+    attempt: impl Fn(IpAddr) -> F,
+) -> Result<Dialled, ProxyError>
+where
+    F: Future<Output = Result<Dialled, ProxyError>>,
+{
+    let has_failed = |address: &IpAddr| options.failed_addresses.contains(address);
+    let untried = addresses
+        .iter()
+        .filter(|address| !has_failed(address))
+        .count();
+    if untried > 0 {
+        addresses.retain(|address| !has_failed(address));
+    }
+    let (mut dialled, address) = with_connect_timeout(first_to_connect(addresses, attempt)).await?;
+    dialled.path.address = Some(address);
+    dialled.path.has_other_address =
+        untried > 1 && options.failed_addresses.len() + 1 < MAX_ATTEMPTS;
+    Ok(dialled)
+}
+
 pub(super) async fn with_connect_timeout<T>(
     connecting: impl Future<Output = Result<T, ProxyError>>,
 ) -> Result<T, ProxyError> {
@@ -242,8 +279,12 @@ pub(super) async fn with_connect_timeout<T>(
     reason = "this is the one place that dials"
 )]
 async fn connect(address: IpAddr, port: u16) -> Result<TcpStream, ProxyError> {
+    with_socket_options(TcpStream::connect((address, port)).await)
+}
+
+fn with_socket_options(connected: io::Result<TcpStream>) -> Result<TcpStream, ProxyError> {
     let failed = |error| ProxyError::because(ErrorCode::ConnectFailed, error);
-    let stream = TcpStream::connect((address, port)).await.map_err(failed)?;
+    let stream = connected.map_err(failed)?;
     set_socket_options(&stream).map_err(failed)?;
     Ok(stream)
 }
@@ -297,35 +338,4 @@ fn interleave_families(addresses: &mut [IpAddr]) {
         *rank_in_family += 1;
         (*rank_in_family, address.is_ipv6())
     });
-}
-
-/// The node's addresses, as they were last listed.
-struct CachedAddresses {
-    listed_at: Instant,
-    addresses: Arc<[IpAddr]>,
-}
-
-/// The addresses of the node's own network interfaces.
-pub fn own_addresses() -> io::Result<Arc<[IpAddr]>> {
-    static CACHE: Mutex<Option<CachedAddresses>> = Mutex::new(None);
-    let mut cache = CACHE.lock();
-    if let Some(cached) = &*cache
-        && cached.listed_at.elapsed() < OWN_ADDRESSES_CACHE_TIME
-    {
-        return Ok(cached.addresses.clone());
-    }
-    let addresses: Arc<[IpAddr]> = getifaddrs()?.filter_map(ip_address_of).collect();
-    *cache = Some(CachedAddresses {
-        listed_at: Instant::now(),
-        addresses: addresses.clone(),
-    });
-    Ok(addresses)
-}
-
-fn ip_address_of(interface: InterfaceAddress) -> Option<IpAddr> {
-    let address = interface.address?;
-    if let Some(ipv4) = address.as_sockaddr_in() {
-        return Some(ipv4.ip().into());
-    }
-    Some(address.as_sockaddr_in6()?.ip().into())
 }

@@ -5,6 +5,7 @@
 //! | `pool.rs` | Finds a run a connection for each request, or has one opened |
 //! | `connection.rs` | One connection of either version: `http1.rs` or `http2.rs` |
 //! | `dial.rs` | Resolves, checks the addresses and connects, with `resolve.rs` and `corporate.rs` |
+//! | `neighbour.rs` | Resolves and connects for `dial.rs` from inside a container's network |
 //! | `window.rs` | How much of a response may wait in memory |
 
 mod body;
@@ -14,6 +15,8 @@ mod dial;
 mod failure;
 mod http1;
 mod http2;
+mod interfaces;
+mod neighbour;
 mod peer;
 mod pool;
 mod resolve;
@@ -24,8 +27,11 @@ mod window;
 pub use body::InboundBody;
 pub use connection::{Connection, ConnectionNeeds, HttpVersionPreference, Opener};
 pub use corporate::CorporateProxy;
-pub use dial::{DialOptions, Dialler, DiallerSettings, own_addresses};
+pub use dial::{DialOptions, Dialler, DiallerSettings};
 pub use failure::{Delivery, SendError};
+pub use interfaces::own_addresses;
+pub use neighbour::ContainerNetwork;
 pub use pool::{OriginBody, Pool, PooledConnection};
+pub use resolve::NO_ADDRESS;
 pub use tls::{TlsCause, crypto, public_roots};
 pub use window::MIN_STREAM_BYTES;

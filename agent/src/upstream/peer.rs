@@ -13,6 +13,7 @@ use http::{HeaderValue, uri};
 use super::{
     corporate::Forwarding,
     dial::{Dialler, Path},
+    neighbour::NamespaceHandle,
 };
 use crate::{
     audit::RecordedPermit,
@@ -34,6 +35,7 @@ pub struct Peer {
     pub has_other_address: bool,
     pub(super) tls: bool,
     pub(super) forwarding: Option<Forwarding>,
+    namespace: Option<NamespaceHandle>,
     route: Route,
     dialler: Arc<Dialler>,
 }
@@ -62,9 +64,16 @@ impl Peer {
             has_other_address: path.has_other_address,
             tls,
             forwarding: path.forwarding,
+            namespace: path.namespace,
             route: destination.route().clone(),
             dialler: dialler.clone(),
         })
+    }
+
+    /// Whether it leads to a neighbour from a network namespace that the run has left.
+    pub(super) fn is_stranded(&self) -> bool {
+        let namespace = self.namespace.as_ref();
+        namespace.is_some_and(NamespaceHandle::is_abandoned)
     }
 
     /// Whether it passed the very checks that a new connection would have to. A policy or the node's

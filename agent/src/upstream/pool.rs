@@ -15,6 +15,7 @@ use super::{
     body::OutboundBody,
     connection::{Connection, ConnectionNeeds, Opener, Sender},
     dial::Dialler,
+    neighbour::ContainerNetwork,
 };
 use crate::{
     audit::RecordedPermit, error::ProxyError, memory::MemoryAccount, policy::Destination,
@@ -25,6 +26,7 @@ use crate::{
 pub struct Pool<B> {
     tasks: Tasks,
     memory: MemoryAccount,
+    network: Arc<ContainerNetwork>,
     kept: Arc<Mutex<KeptConnections<B>>>,
 }
 
@@ -38,10 +40,11 @@ struct Checkout<'a, B, D> {
 }
 
 impl<B: OutboundBody> Pool<B> {
-    pub fn new(tasks: Tasks, memory: MemoryAccount) -> Self {
+    pub fn new(tasks: Tasks, memory: MemoryAccount, network: Arc<ContainerNetwork>) -> Self {
         Self {
             tasks,
             memory,
+            network,
             kept: Arc::new(Mutex::new(KeptConnections::new())),
         }
     }
@@ -83,7 +86,7 @@ impl<B: OutboundBody, D: Destination> Checkout<'_, B, D> {
             return None;
         }
         let connection = self.pool.kept.lock().take(&self.key, |peer| {
-            peer.was_dialled_like(self.dialler, self.destination)
+            peer.was_dialled_like(self.dialler, self.destination) && !peer.is_stranded()
         })?;
         debug!("reusing a connection");
         Some(connection)
@@ -102,6 +105,7 @@ impl<B: OutboundBody, D: Destination> Checkout<'_, B, D> {
             dialler: self.dialler,
             tasks: &self.pool.tasks,
             memory: &self.pool.memory,
+            network: Some(&self.pool.network),
         };
         let opened = opener.open(self.destination, self.needs).await;
         let speaks_http2 = opened.as_ref().is_ok_and(Connection::is_http2);

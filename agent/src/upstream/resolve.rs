@@ -18,6 +18,9 @@ use crate::{
     error::{ErrorCode, ProxyError},
 };
 
+/// The detail of the error for a name that the node's DNS servers do not know.
+pub const NO_ADDRESS: &str = "no address";
+
 /// The DNS client with which Postern looks up origins.
 pub struct Resolver {
     /// An error is kept until a name is looked up, so a machine without DNS still serves origins
@@ -55,7 +58,7 @@ impl Resolver {
             Ok(answer) => Ok(answer.iter().collect()),
             Err(NetError::Timeout) => Err(ErrorCode::DnsTimeout.into()),
             Err(error) if error.is_no_records_found() => {
-                Err(ProxyError::because(ErrorCode::DnsFailed, "no address"))
+                Err(ProxyError::because(ErrorCode::DnsFailed, NO_ADDRESS))
             }
             Err(error) => Err(ProxyError::because(ErrorCode::DnsFailed, error)),
         }

@@ -44,7 +44,7 @@ spec:
         - name: admission
           image: {{ quote .Values.image }}
           imagePullPolicy: IfNotPresent
-          args: [kube, admission, --image, {{ quote .Values.image }}]
+          args: [kube, admission, --image, {{ quote .Values.image }}{{ range .Values.admission.gvisorRuntimeClasses }}, --gvisor-runtime-class, {{ quote . }}{{ end }}]
           ports: [{name: https, containerPort: 8443}]
           readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, periodSeconds: 5, timeoutSeconds: 10}
           livenessProbe: {tcpSocket: {port: https}, initialDelaySeconds: 60, periodSeconds: 20, timeoutSeconds: 10}

@@ -3,6 +3,7 @@
 //! A hint is for the person at the terminal, and is never sent to the run.
 
 mod flags;
+mod neighbours;
 mod presets;
 
 use std::collections::HashMap;
@@ -67,11 +68,11 @@ impl Hints {
 
     /// `None` if the record is no refusal, or there is nothing to suggest.
     pub fn hint(&self, record: &Record) -> Option<String> {
-        let hint = self.hint_for_file(record)?;
+        let hint = self.hint_for_file(record);
         if !self.is_from_flags {
-            return Some(hint);
+            return neighbours::reword(hint, record);
         }
-        Some(flags::reword(hint, record, &self.presets))
+        Some(flags::reword(hint?, record, &self.presets))
     }
 
     fn hint_for_file(&self, record: &Record) -> Option<String> {

@@ -2,12 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use http::Method;
 
 use super::{
     command_line::CommandLine,
     engine::{self, EngineContainer},
+    image_annotations, mount_refusals,
     policy_choice::{self, RuntimePolicy},
     refusals,
     runtime::Runtime,
@@ -18,7 +19,7 @@ use crate::{
     cli::{client::Client, exit_status, run_warnings::warn_of_unavailable_credentials},
     config::Config,
     daemon::api::{CreateContainerRun, Problem, ProblemCode, RunInfo, RunPhase, StartContainer},
-    runs::CannotStart,
+    runs::{CannotStart, Container, Engine},
     sandbox::POSTERN_FOLDER,
     text::Name,
 };
@@ -34,18 +35,30 @@ pub fn create(
     refusals::check_descriptors(line)?;
     refusals::check_container(&bundle)?;
     let container = engine::identify(id, &bundle)?;
+    let shares = &bundle.shares;
+    let engine_folder = &container.description.folder;
+    mount_refusals::check_controls_are_hidden(shares, config)?;
+    mount_refusals::check_next_start_is_out_of_reach(
+        shares,
+        runtime.program,
+        engine_folder,
+        config,
+    )?;
 
     let client = Client::new(config);
     let run_id = container.run_id()?;
+    let trust_folder = TrustFolder::of_bundle(&bundle.folder);
     let run = match find_run(&client, &run_id)? {
-        Some(run) => run,
+        Some(run) => {
+            check_is_served(&run)?;
+            check_is_same_container(&run, &container.description, &trust_folder)?;
+            run
+        }
         None => make_run(&client, &container, &bundle, offered, config)?,
     };
-    check_is_served(&run, id)?;
     warn_of_unavailable_credentials(&run);
 
     let trust = client.trust(&run_id, Path::new(POSTERN_FOLDER))?;
-    let trust_folder = TrustFolder::of_bundle(&bundle.folder);
     let environment = trust_folder.write(&trust, bundle.mount_label())?;
     bundle.rewrite(&trust_folder.path, &environment)?;
 
@@ -84,7 +97,8 @@ fn make_run(
     config: &Config,
 ) -> Result<RunInfo> {
     let choice = policy_choice::choose(offered, container, bundle, config)?;
-    refusals::check_settings_are_out_of_reach(bundle, &choice.file, config)?;
+    mount_refusals::check_cannot_change(&bundle.shares, &choice.file)?;
+    image_annotations::check_image_directs_no_runtime(bundle, container)?;
     let id = container.run_id()?;
     let make_request = |policy, folder| CreateContainerRun {
         id,
@@ -96,26 +110,33 @@ fn make_run(
     client.send_document(Method::POST, "/v1/containers", &choice.file, make_request)
 }
 
-fn check_is_served(run: &RunInfo, container_id: &str) -> Result<()> {
+fn check_is_served(run: &RunInfo) -> Result<()> {
     if let Some(ending) = &run.ending {
         return Err(CannotStart::ended(&run.id, ending).into());
     }
-    let Some(container) = &run.container else {
-        let problem = run.problem.clone();
-        let problem = problem.with_context(|| format!("the id `{}` is another run's", run.id))?;
-        return Err(CannotStart::Held(run.id.clone(), problem).into());
-    };
-    ensure!(
-        container.id == container_id,
-        "the id `{}` is that of another container's run",
-        run.id
-    );
+    // The problem of a run that is still locked may be that of its last cgroup.
+    let is_held = run.container.is_none() || (run.state == RunPhase::Held && !run.locked);
     match &run.problem {
-        Some(problem) if run.state == RunPhase::Held && !run.locked => {
-            Err(CannotStart::Held(run.id.clone(), problem.clone()).into())
-        }
+        Some(problem) if is_held => Err(CannotStart::Held(run.id.clone(), problem.clone()).into()),
         _ => Ok(()),
     }
+}
+
+/// Otherwise a new container could take over a run, and with it a policy that nobody gave it.
+fn check_is_same_container(
+    run: &RunInfo,
+    container: &Container,
+    trust_folder: &TrustFolder,
+) -> Result<()> {
+    let is_known = |known: &Container| known.id == container.id && known.folder == container.folder;
+    // Another engine may use an id again, and make its bundle anew before the daemon has noticed.
+    let is_new_bundle = container.engine == Engine::Other && !trust_folder.path.exists();
+    ensure!(
+        run.container.as_ref().is_some_and(is_known) && !is_new_bundle,
+        "the id `{}` is another run's",
+        run.id
+    );
+    Ok(())
 }
 
 fn lock(client: &Client, run_id: &Name, pid: i32, bundle: &Bundle) -> Result<()> {

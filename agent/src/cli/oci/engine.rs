@@ -73,12 +73,17 @@ pub fn identify(id: &str, bundle: &Bundle) -> Result<EngineContainer> {
     })
 }
 
-/// Docker's bundle lasts for one start. The container itself is in `DATA-ROOT/containers/ID`, and
-/// every storage driver has its root file system somewhere below the same data root.
+/// Docker's bundle lasts for one start. The container itself is in `DATA-ROOT/containers/ID`, from
+/// where Docker mounts its `/etc/hostname`, `/etc/hosts` and `/etc/resolv.conf`. Those can be
+/// overridden, but most storage drivers also have the container's root below the same data root.
 fn docker_folder(id: &str, bundle: &Bundle) -> Option<PathBuf> {
+    let below_data_root = Path::new("containers").join(id);
+    let by_mount = bundle.shares.iter().filter_map(|it| it.path.parent());
+    let by_mount = by_mount.filter(|folder| folder.ends_with(&below_data_root));
+    // Not the root itself, where the container could have put a file of that name.
     let root = bundle.root();
-    let data_roots = root.ancestors().skip(1);
-    let mut folders = data_roots.map(|data_root| data_root.join("containers").join(id));
+    let by_root = root.ancestors().skip(1).map(|it| it.join(&below_data_root));
+    let mut folders = by_root.chain(by_mount.map(PathBuf::from));
     folders.find(|folder| folder.join("config.v2.json").exists())
 }
 

@@ -1,16 +1,58 @@
 //! Telling whether an annotation may have come from a container's image.
 //!
-//! Podman copies the annotations of an image's manifest to the container, and does not mark them.
+//! Podman before 4.6 copies the annotations of an image's manifest to the container, and does not
+//! mark them.
 
 use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
-use anyhow::{Context, Result, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
+use anyhow::{Context, Result, bail, ensure};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use regex::Regex;
 
-use crate::text::lazy_regex;
+use super::{
+    engine::{AnnotationSource, EngineContainer},
+    spec::Bundle,
+};
+use crate::{
+    runs::Engine,
+    text::{lazy_regex, quoted},
+};
+
+/// How the annotations start that runc, crun and runsc obey. Some run a program on the node.
+const RUNTIME_PREFIXES: [&str; 5] = [
+    "dev.gvisor.",
+    "module.wasm.",
+    "org.criu.",
+    "org.systemd.",
+    "run.oci.",
+];
 
 static JSON_STRING: LazyLock<Regex> = lazy_regex!(r#"(?s)"(?:[^"\\]|\\.)*""#);
+
+/// Refuses a container whose image gives orders to the runtime, which is outside the lock.
+pub fn check_image_directs_no_runtime(bundle: &Bundle, container: &EngineContainer) -> Result<()> {
+    let is_for_runtime = |key: &&String| RUNTIME_PREFIXES.iter().any(|it| key.starts_with(it));
+    let annotations = bundle.spec.annotations.keys();
+    let keys: Vec<&String> = annotations.filter(is_for_runtime).collect();
+    let Some(first_key) = keys.first() else {
+        return Ok(());
+    };
+    let in_image = match &container.annotations {
+        AnnotationSource::CreatorOrImage(folder) => strings_in_manifests(folder)?,
+        AnnotationSource::Unknown if container.description.engine == Engine::Podman => bail!(
+            "the annotation {} may come from the image, which must not direct the runtime",
+            quoted(first_key)
+        ),
+        AnnotationSource::Unknown | AnnotationSource::Creator => return Ok(()),
+    };
+    if let Some(key) = keys.into_iter().find(|key| in_image.contains(*key)) {
+        bail!(
+            "the image has the annotation {}, and an image must not direct the runtime",
+            quoted(key)
+        );
+    }
+    Ok(())
+}
 
 /// Every string in the manifests that Podman keeps in `image_folder`.
 ///

@@ -1,7 +1,7 @@
 //! `postern oci`: an OCI runtime that wraps another, and locks each container before it starts.
 //!
-//! A container engine calls this as it would call runc. `create.rs` and `exec.rs` have the two
-//! commands that Postern takes part in. The others go to the real runtime as they are, and need
+//! A container engine calls this as it would call runc. `create.rs`, `start.rs` and `exec.rs` have
+//! the commands that Postern takes part in. The others go to the real runtime as they are, and need
 //! neither the daemon nor its configuration, so a container can always be stopped.
 
 mod command_line;
@@ -10,11 +10,14 @@ mod engine;
 mod engine_sockets;
 mod exec;
 mod image_annotations;
+mod mount_refusals;
+mod mount_table;
 mod policy_choice;
 mod process;
 mod refusals;
 mod runtime;
 mod spec;
+mod start;
 mod trust_folder;
 
 use std::{
@@ -51,7 +54,6 @@ const HARMLESS_COMMANDS: &[&str] = &[
     "ps",
     "resume",
     "spec",
-    "start",
     "state",
     "update",
     "wait",
@@ -84,6 +86,7 @@ fn dispatch(line: &CommandLine, arguments: &Arguments, paths: &PathArguments) ->
     let runtime = Runtime::new(&arguments.runtime, line);
     match line.command {
         Some("create") => create::create(line, &runtime, &arguments.policy, &paths.load_config()?),
+        Some("start") => start::start(line, &runtime),
         Some("exec") => exec::exec(line, &runtime),
         Some(command) if !HARMLESS_COMMANDS.contains(&command) => bail!(
             "the runtime's command `{command}` is refused: Postern locks a container only between \

@@ -2,21 +2,17 @@
 //!
 //! The daemon then checks the container's threads themselves, whatever their description says.
 
-use std::{
-    collections::BTreeSet,
-    path::{Path, PathBuf},
-};
+use std::{collections::BTreeSet, path::PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use rustix::thread::CapabilitySet;
 
 use super::{
     command_line::CommandLine,
-    engine_sockets,
     process::{DROPPED_CAPABILITY, Process},
     spec::Bundle,
 };
-use crate::{config::Config, runs::HARMLESS_CAPABILITIES};
+use crate::runs::HARMLESS_CAPABILITIES;
 
 /// An engine grants all of these at once only for `--privileged` or `--cap-add ALL`.
 const SIGNS_OF_PRIVILEGE: [&str; 3] = ["CAP_NET_ADMIN", "CAP_SYS_ADMIN", "CAP_SYS_MODULE"];
@@ -48,14 +44,6 @@ pub fn check_container(bundle: &Bundle) -> Result<()> {
     check_capabilities(&bundle.spec.process, "the container")?;
     for namespace in &PRIVATE_NAMESPACES {
         namespace.check(bundle)?;
-    }
-    if let Some((share, socket)) = engine_sockets::find_in(&bundle.shares)? {
-        bail!(
-            "the mount of {} gives the container an engine's socket, {}, with which it could start \
-             a container that is not locked",
-            share.path.display(),
-            socket.display()
-        );
     }
     Ok(())
 }
@@ -111,40 +99,4 @@ pub fn check_descriptors(line: &CommandLine) -> Result<()> {
          the lock does not hold a socket from outside"
     );
     Ok(())
-}
-
-/// Otherwise the container could change what its next run may do.
-pub fn check_settings_are_out_of_reach(
-    bundle: &Bundle,
-    policy: &Path,
-    config: &Config,
-) -> Result<()> {
-    let mut settings = vec![
-        std::path::absolute(policy)?,
-        config.operators_folder(),
-        config.policies_folder(),
-        config.runtimes_folder(),
-    ];
-    settings.extend(config.file.clone());
-    for setting in settings {
-        // Whoever can replace a link on the way chooses the file too.
-        let steps = setting.ancestors().filter_map(resolve_all_but_last);
-        let places: Vec<PathBuf> = steps.chain(setting.canonicalize().ok()).collect();
-        for share in bundle.shares.iter().filter(|share| share.writable) {
-            let holds_a_place = places.iter().any(|place| place.starts_with(&share.path));
-            ensure!(
-                !holds_a_place && !share.path.starts_with(&setting),
-                "through the mount of {}, the container could change {}, and so what its next run \
-                 may do: mount it read-only, or keep that elsewhere",
-                share.path.display(),
-                setting.display()
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Where the last name of `path` is stored, even if that name is a symbolic link.
-fn resolve_all_but_last(path: &Path) -> Option<PathBuf> {
-    Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?))
 }

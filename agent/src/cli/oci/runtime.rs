@@ -14,14 +14,14 @@ use super::command_line::CommandLine;
 
 /// A runtime such as runc, with the arguments that the engine gave for it.
 pub struct Runtime<'a> {
-    program: &'a Path,
+    pub program: &'a Path,
     line: &'a CommandLine<'a>,
 }
 
 /// The parts of a container's state that Postern needs.
 #[derive(Deserialize)]
 pub struct ContainerState {
-    pid: i32,
+    pub pid: i32,
     pub bundle: PathBuf,
 }
 

@@ -13,7 +13,10 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::process::{self, Process};
+use super::{
+    mount_table::MountTable,
+    process::{self, Process},
+};
 use crate::{
     enroll::trust::Environment,
     sandbox::{POSTERN_FOLDER, Share},
@@ -51,7 +54,8 @@ impl JsonFile {
 pub struct Bundle {
     pub folder: PathBuf,
     pub spec: Spec,
-    /// The node's files and folders that the container sees, with symbolic links resolved.
+    /// The node's files and folders that the container sees, with symbolic links resolved. One
+    /// that the node has mounted in several places is listed under each.
     pub shares: Vec<Share>,
     file: JsonFile,
 }
@@ -101,21 +105,64 @@ pub struct Namespace {
     pub path: Option<PathBuf>,
 }
 
+impl Spec {
+    fn shares(&self, bundle: &Path) -> Result<Vec<Share>> {
+        let root = Share {
+            path: resolve(bundle, &self.root.path),
+            writable: !self.root.readonly,
+        };
+        let mount_table = MountTable::read()?;
+        let mounted = self
+            .mounts
+            .iter()
+            .flat_map(|it| it.shares(bundle, &mount_table));
+        let mut shares = Vec::new();
+        for share in [root].into_iter().chain(mounted) {
+            let writable = share.writable;
+            let other_paths = mount_table.other_paths_to(&share.path);
+            shares.push(share);
+            shares.extend(other_paths.into_iter().map(|path| Share { path, writable }));
+        }
+        Ok(shares)
+    }
+}
+
 impl Mount {
     fn has_option(&self, option: &str) -> bool {
         self.options.iter().any(|given| given == option)
     }
 
-    /// `None` unless this is a bind mount.
-    fn to_share(&self, bundle: &Path) -> Option<Share> {
+    /// What this mount shows of the node's files.
+    fn shares(&self, bundle: &Path, mount_table: &MountTable) -> Vec<Share> {
+        let share = |path: &Path, writable| Share {
+            path: resolve(bundle, path),
+            writable,
+        };
         let is_bind = self.kind.as_deref() == Some("bind")
             || self.has_option("bind")
             || self.has_option("rbind");
-        let source = self.source.as_ref().filter(|_| is_bind)?;
-        Some(Share {
-            path: resolve(bundle, source),
-            writable: self.has_option("rw") || !self.has_option("ro"),
-        })
+        if is_bind && let Some(source) = &self.source {
+            let is_all_read_only = self.has_option("rro");
+            let is_top_writable = self.has_option("rw") || !self.has_option("ro");
+            let top = share(source, is_top_writable && !is_all_read_only);
+            let mut shares = vec![top.clone()];
+            // `ro` leaves the mounts below the top as they are.
+            if !top.writable && !is_all_read_only && self.has_option("rbind") {
+                let below = mount_table.writable_mounts_below(&top.path);
+                shares.extend(below.map(|path| share(path, true)));
+            }
+            return shares;
+        }
+        // An overlay, such as that of Podman's `-v FOLDER:PATH:O`.
+        let mut shares = Vec::new();
+        for option in &self.options {
+            if let Some(folders) = option.strip_prefix("lowerdir=") {
+                shares.extend(folders.split(':').map(|it| share(Path::new(it), false)));
+            } else if let Some(folder) = option.strip_prefix("upperdir=") {
+                shares.push(share(Path::new(folder), true));
+            }
+        }
+        shares
     }
 }
 
@@ -130,15 +177,10 @@ impl Bundle {
         let file = JsonFile::read(&folder.join("config.json"))?;
         let folder = folder.canonicalize()?;
         let spec: Spec = file.parse()?;
-        let mut shares = vec![Share {
-            path: resolve(&folder, &spec.root.path),
-            writable: !spec.root.readonly,
-        }];
-        shares.extend(spec.mounts.iter().filter_map(|it| it.to_share(&folder)));
         Ok(Self {
+            shares: spec.shares(&folder)?,
             folder,
             spec,
-            shares,
             file,
         })
     }

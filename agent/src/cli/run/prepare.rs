@@ -98,6 +98,16 @@ pub fn prepare<'a>(launch: &Launch<'a>) -> Result<(Prepared<'a>, MountPlan)> {
         );
     }
 
+    for service in &policy.services {
+        if service.route.is_neighbour {
+            print_notice(&format!(
+                "warning: the service `{}` cannot be reached, as only a container has neighbours: \
+                 publish its port on this machine, and use --host-port PORT",
+                service.name
+            ));
+        }
+    }
+
     let mut mounts = view::mount_plan(&settings, user, policy, launch.policy_files, config)?;
     let mut found_secrets = launch.secrets.clone();
     let mut profile = None;

@@ -119,6 +119,7 @@ impl TokenClient {
             tasks: &Tasks::new(Handle::current()),
             // Not the run's account: a run that is out of memory must still have its tokens revoked.
             memory: &MemoryAccount::default(),
+            network: None,
         };
         let needs = ConnectionNeeds::new(HttpVersionPreference::Http1);
         let mut connection = opener.open(call, &needs).await?;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     config::{Config, inline_files},
     document::{self, FieldPath},
-    policy::{Credential, spec::CredentialSpec},
+    policy::{self, Credential, spec::CredentialSpec},
     runs::SharedCredential,
     text::Name,
 };
@@ -50,6 +50,7 @@ fn parse_and_check(
             "use `store`, `env` or `file`",
         );
     }
+    policy::check_shared_credential(&spec, &field, &mut diagnostics);
     let folder = base_folder(request.folder);
     inline_files(&mut spec, &folder, config, &field, &mut diagnostics);
     // Only the diagnostics matter here. Each policy that names the credential compiles it again.

@@ -124,7 +124,7 @@ fn add_container_routes(api: &mut ApiBuilder) {
     api.add(
         Method::POST,
         "/v1/runs/{name}/start",
-        Route::change("start container", Some(CreateRuns)),
+        Route::change_run("start container", Some(CreateRuns)),
         runs::start_container,
     );
 }

@@ -10,7 +10,7 @@ use super::{
     recorded,
 };
 use crate::{
-    address::{self, AddressRefusal, Authority, NodeAddresses},
+    address::{AddressRefusal, Authority, NodeAddresses},
     audit::{Decision, Entry, Record, RecordKind},
     document::Diagnostics,
     error::ErrorCode,
@@ -185,8 +185,11 @@ impl ReplayEvaluator {
     fn judge_address(&mut self, outcome: &Record) -> Option<Finding> {
         let service = self.in_flight.remove(&outcome.request?)?;
         let dialled = [outcome.address?];
-        // The log may be another node's, so only the log can say which address was the node's own.
-        let was_own_address = outcome.detail.as_deref() == Some(&AddressRefusal::Own.to_string());
+        // The log may be another node's, so only the log can say which address was the node's own,
+        // or was not a neighbour's.
+        let was_own_address = [AddressRefusal::Own, AddressRefusal::NotNeighbour]
+            .iter()
+            .any(|reason| outcome.detail.as_deref() == Some(&reason.to_string()));
         let own_addresses: &[IpAddr] = if was_own_address { &dialled } else { &[] };
         let route = &service.route;
         let addresses: &[IpAddr] = if route.addresses.is_empty() {
@@ -197,13 +200,9 @@ impl ReplayEvaluator {
 
         let was_allowed = outcome.code != Some(ErrorCode::AddressRefused);
         let is_allowed = addresses.iter().all(|address| {
-            address::check_destination(
-                *address,
-                &route.allowed_ranges,
-                &self.node_addresses,
-                own_addresses,
-            )
-            .is_ok()
+            route
+                .check_address(*address, &self.node_addresses, own_addresses)
+                .is_ok()
         });
         if was_allowed == is_allowed {
             return None;

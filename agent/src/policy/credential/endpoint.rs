@@ -8,7 +8,7 @@ use crate::{
     address::{Authority, Host, NodeAddresses},
     document::{Diagnostics, FieldPath, ValueError},
     error::ErrorCode,
-    policy::{hosts::INTERNAL_HOST, route::Route, spec::UpstreamSpec},
+    policy::{hosts::INTERNAL_HOST, neighbour::neighbour_field, route::Route, spec::UpstreamSpec},
     rules::Target,
     text::Name,
 };
@@ -97,6 +97,15 @@ impl TokenEndpoint {
     ) -> Option<Self> {
         let upstream = spec.upstream.clone().unwrap_or_default();
         let route = Route::read(&upstream, node, &field.key("upstream"), diagnostics);
+
+        if upstream.neighbour {
+            diagnostics.add(
+                &neighbour_field(field),
+                "Postern calls this server for itself, from the node's network",
+                "remove it, and give an address that the node can reach",
+            );
+            return None;
+        }
 
         let url_field = field.key("url");
         let Some(url) = spec.url else {

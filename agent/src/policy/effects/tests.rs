@@ -5,6 +5,7 @@ use super::*;
 fn stored() -> Value {
     json!({
         "version": 1,
+        "inbound": [{"port": 80, "peers": ["node"]}],
         "credentials": {"key": {"hosts": ["a.test"], "paths": ["/v1/**"], "secret": {"store": "k"}, "inject": "bearer"}},
         "services": {
             "api": {"host": "a.test", "credential": "key", "allow": ["GET /a", "GET /b"], "deny": ["* /x"]},
@@ -59,6 +60,24 @@ fn a_change_is_judged_by_its_effect() {
         ),
         ("/services/wiki/host", json!("other.test"), admin),
         ("/services/api/keepSetCookie", json!(true), admin),
+        (
+            "/services/db",
+            json!({"host": "db", "upstream": {"neighbour": true}}),
+            admin,
+        ),
+        (
+            "/credentials/key/upstream",
+            json!({"neighbour": true}),
+            admin,
+        ),
+        (
+            "/inbound",
+            json!([{"port": 80, "peers": ["node", "anyone"]}]),
+            admin,
+        ),
+        ("/inbound", json!([{"port": 81, "peers": ["node"]}]), admin),
+        ("/inbound", json!([{"port": 80, "peers": ["node"]}]), anyone),
+        ("/inbound", json!([]), anyone),
         ("/services/api/allow", json!(["GET /**"]), member),
         ("/services/api/deny", json!([]), member),
         ("/services/new", json!({"host": "b.test"}), member),

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
+    address::Peers,
     http_tools::ToolSpec,
     limits::{LimitsSpec, StreamLimitsSpec},
     links::LinksSpec,
@@ -56,6 +57,9 @@ pub struct InboundSpec {
     pub port: Option<u16>,
     /// Names from the node's `inboundRanges`.
     pub from: Vec<String>,
+    /// For a container: who may connect, with no address written down.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub peers: Vec<Peers>,
 }
 
 #[skip_serializing_none]

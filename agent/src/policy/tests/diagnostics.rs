@@ -163,3 +163,76 @@ fn an_inbound_port_needs_a_range_that_the_node_names() {
     );
     assert_eq!(read("{port: 1}", false), None);
 }
+
+#[test]
+fn a_neighbour_has_one_exact_name_and_no_other_address() {
+    assert_mistakes(
+        "services: {s: {upstream: {neighbour: true}, host: 'ROW'}}",
+        &[
+            ("db", ""),
+            ("app_db-1", ""),
+            ("db.example.com", "cannot be a neighbour"),
+            ("*.db", "cannot be a neighbour"),
+            ("localhost", "cannot be a neighbour"),
+            ("172.18.0.3", "cannot be a neighbour"),
+        ],
+    );
+    assert_mistakes(
+        "services: {s: {host: db, upstream: {neighbour: true, ROW}}}",
+        &[
+            ("addresses: []", ""),
+            ("addresses: [8.8.8.8]", "comes from the container's network"),
+            (
+                "allowAddresses: [10.0.0.0/8]",
+                "comes from the container's network",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn only_a_credentials_owner_sends_it_to_a_neighbour() {
+    assert_mistakes(
+        "credentials:
+  far: {hosts: [db], secret: {env: K}, inject: bearer}
+  near: {hosts: [db, '*.a.test'], secret: {env: K}, inject: bearer, upstream: {neighbour: true}}
+services: {s: {ROW}}",
+        &[
+            ("host: db, credential: near", ""),
+            ("host: x.a.test, credential: near", "cannot be a neighbour"),
+            (
+                "host: db, credential: far, upstream: {neighbour: true}",
+                "may not have its own",
+            ),
+        ],
+    );
+    assert_mistakes(
+        "credentials:
+  k:
+    hosts: [a.test]
+    secret: {env: K}
+    inject: bearer
+    mint: {oauth2: {clientId: c}, url: 'https://auth/token', upstream: {neighbour: ROW}}",
+        &[("false", ""), ("true", "from the node's network")],
+    );
+}
+
+#[test]
+fn a_shared_credential_goes_to_a_neighbour_only_over_tls() {
+    let compiles = |cleartext: bool| {
+        let credential = format!(
+            "{{hosts: ['db:8443'], secret: {{env: K}}, inject: bearer, cleartext: {cleartext}, \
+             upstream: {{neighbour: true}}}}"
+        );
+        let (credential, _) = document::from_yaml(credential.as_bytes()).unwrap();
+        let context = CompileContext {
+            shared: [("k".into(), credential)].into(),
+            ..CompileContext::default()
+        };
+        let policy = b"{version: 1, services: {s: {host: db, port: 8443, credential: k}}}";
+        let (spec, diagnostics) = document::from_yaml(policy).unwrap();
+        Policy::compile(spec, &context, diagnostics).is_ok()
+    };
+    assert!(compiles(false));
+    assert!(!compiles(true));
+}

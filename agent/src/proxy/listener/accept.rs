@@ -1,15 +1,12 @@
 //! Accepting a run's connections, and finding out where each was going.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
-use tokio::{
-    io::AsyncWriteExt,
-    net::{TcpListener, TcpStream},
-};
+use tokio::net::{TcpListener, TcpStream};
 use tracing::{Instrument, debug_span};
 
 use super::{connection::serve_connection, explicit_proxy};
@@ -19,16 +16,15 @@ use crate::{
     error::ErrorCode,
     lock,
     policy::INTERNAL_HOST,
-    proxy::{http::ClientSocket, run_proxy::RunProxy},
+    proxy::{
+        gate::{CHALLENGE_ADDRESS, GATE_ADDRESS},
+        http::ClientSocket,
+        run_proxy::RunProxy,
+    },
 };
 
 /// The address that `$POSTERN_PROXY` names.
 pub const PROXY_ADDRESS: SocketAddr = SocketAddr::new(IpAddr::V4(POSTERN_ADDRESS), 3128);
-/// The address at which a pod's first container asks whether the pod may start.
-pub const GATE_ADDRESS: SocketAddr = SocketAddr::new(
-    IpAddr::V4(Ipv4Addr::from_bits(postern_common::GATE_ADDRESS)),
-    1,
-);
 /// How many connections past the run's limit are kept long enough to be told so.
 const OVERFLOW_CONNECTIONS: usize = 32;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -52,7 +48,7 @@ fn start_serving(proxy: &Arc<RunProxy>, stream: TcpStream) {
     let run = proxy.run();
     let destination = lock::original_destination(&stream);
     let _ = stream.set_nodelay(true);
-    let mut socket = ClientSocket::new(
+    let socket = ClientSocket::new(
         stream,
         proxy.open_connections.clone(),
         run.memory.reservation(),
@@ -84,10 +80,12 @@ fn start_serving(proxy: &Arc<RunProxy>, stream: TcpStream) {
         run.tasks.spawn(async move { dns.serve_tcp(socket).await });
     } else if destination == GATE_ADDRESS {
         let answer = proxy.gate.load_full().unwrap_or_default();
-        run.tasks.spawn(async move {
-            let _ = socket.write_all(answer.as_bytes()).await;
-            socket.shutdown().await
-        });
+        run.tasks.spawn(async move { answer.send(socket).await });
+    } else if destination == CHALLENGE_ADDRESS {
+        let answer = proxy.gate.load_full().unwrap_or_default();
+        close.allow();
+        run.tasks
+            .spawn(async move { answer.send_signed(socket).await });
     } else if is_explicit_proxy(&authority) && !is_over_limit {
         let serving = explicit_proxy::serve(proxy.clone(), Box::new(socket), close);
         run.tasks.spawn(serving.instrument(span.clone()));

@@ -7,5 +7,5 @@ mod hello;
 mod http2;
 mod serve;
 
-pub use accept::{GATE_ADDRESS, PROXY_ADDRESS, listen};
+pub use accept::{PROXY_ADDRESS, listen};
 pub use hello::{ClientOpening, OpeningParser};

@@ -9,7 +9,7 @@ use std::{
 
 use tokio::net::{TcpSocket, TcpStream};
 
-use crate::{address::LOCALHOST_ADDRESSES, lock::in_network_namespace, sys};
+use crate::{address::LOCALHOST_ADDRESSES, network_namespace::in_network_namespace, sys};
 
 /// A run's network namespace.
 pub struct RunNetwork {

@@ -3,7 +3,7 @@
 //! The proxy stays, so the run keeps its CA, its budgets and its rate. Only the lock and the
 //! listeners are made again.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Result, bail, ensure};
 
@@ -11,6 +11,7 @@ use super::Run;
 use crate::{
     audit::{Record, RecordKind},
     lock::Cgroup,
+    proxy::RunProxy,
     runs::{
         phase::Phase,
         run_cell::RunInner,
@@ -55,8 +56,13 @@ impl Run {
         if inner.file.state.cgroup.as_ref() != Some(cgroup) || inner.phase.is_suspended() {
             return Ok(());
         }
-        if let Phase::Serving { listeners, .. } = &mut inner.phase {
+        if let Phase::Serving {
+            listeners, problem, ..
+        } = &mut inner.phase
+        {
             listeners.close(&inner.file.state, &self.services);
+            // It may have been the cgroup's. If it was not, the next check finds it again.
+            *problem = None;
         }
         self.lock.move_to(None);
         inner.file.state.cgroup = None;
@@ -77,6 +83,7 @@ impl Run {
     pub(in crate::runs) fn enter_cgroup(
         self: &Arc<Self>,
         workload: &Workload,
+        mounts: Vec<PathBuf>,
         register: impl FnOnce(),
     ) -> Result<()> {
         let inner = &mut *self.inner.lock();
@@ -84,11 +91,11 @@ impl Run {
         self.end_if_cut_off(inner);
         self.check_can_start(inner)?;
         let (
-            Some(namespace),
+            Some(network),
             Phase::Serving {
                 live, listeners, ..
             },
-        ) = (&workload.netns, &mut inner.phase)
+        ) = (&workload.network, &mut inner.phase)
         else {
             bail!(CannotStart::NotServed(self.id.clone()));
         };
@@ -110,28 +117,40 @@ impl Run {
 
         let file = &mut inner.file;
         file.state.cgroup = Some(cgroup.clone());
-        file.state.search_domains = workload.search_domains.clone();
-        let search_domains = Arc::new(workload.search_domains.clone());
-        live.proxy.dns.search_domains.store(search_domains);
+        let is_first_start = file.state.container_mounts.replace(mounts).is_none();
+        // By a later start, the container may have rewritten its `resolv.conf`.
+        if is_first_start {
+            file.state.search_domains = workload.search_domains.clone();
+            let search_domains = Arc::new(workload.search_domains.clone());
+            live.proxy.dns.search_domains.store(search_domains);
+        }
         self.lock.move_to(Some(cgroup.clone()));
         register();
-        listeners.open(namespace, None, &live.proxy, file, &self.services)?;
+        listeners.open(network, None, &live.proxy, file, &self.services)?;
         self.sync_ports(inner)
     }
 
-    fn check_can_start(&self, inner: &RunInner) -> Result<(), CannotStart> {
-        if let Some(ending) = inner.phase.ending() {
+    /// The proxy that would serve the run's container, if that started now.
+    pub fn proxy_for_start(&self) -> Result<Arc<RunProxy>, CannotStart> {
+        self.proxy_in(&self.inner.lock().phase)
+    }
+
+    fn proxy_in(&self, phase: &Phase) -> Result<Arc<RunProxy>, CannotStart> {
+        if let Some(ending) = phase.ending() {
             return Err(CannotStart::ended(&self.id, ending));
         }
+        match (phase.proxy(), phase.problem()) {
+            (Some(proxy), _) => Ok(proxy.clone()),
+            (None, Some(problem)) => Err(CannotStart::Held(self.id.clone(), problem.clone())),
+            (None, None) => Err(CannotStart::NotServed(self.id.clone())),
+        }
+    }
+
+    fn check_can_start(&self, inner: &RunInner) -> Result<(), CannotStart> {
+        self.proxy_in(&inner.phase)?;
         if inner.file.state.cgroup.is_some() {
             return Err(CannotStart::NotStopped(self.id.clone()));
         }
-        match inner.phase.problem() {
-            // With a proxy, the problem may be that of the last cgroup. The next check tells.
-            Some(problem) if inner.phase.proxy().is_none() => {
-                Err(CannotStart::Held(self.id.clone(), problem.clone()))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

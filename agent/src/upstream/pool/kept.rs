@@ -157,9 +157,12 @@ impl<B: OutboundBody> KeptConnections<B> {
             origin.http1.retain(|idle| {
                 let is_closed =
                     matches!(&idle.connection.sender, Sender::Http1(http1) if http1.is_closed());
-                !is_closed && now < idle.expires_at
+                !is_closed && now < idle.expires_at && !idle.connection.peer.is_stranded()
             });
             origin.http2.retain_mut(|shared| {
+                if shared.peer.is_stranded() {
+                    return false;
+                }
                 if shared.window.open_streams() > 0 {
                     shared.last_used_at = now;
                     return !shared.connection.is_retired();

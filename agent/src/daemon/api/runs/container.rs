@@ -2,12 +2,10 @@
 //!
 //! Both are told of files on the node, so both need an admin, as a policy that names a file does.
 
-use std::path::PathBuf;
-
 use super::{
     create::enroll_problem,
     lookup::{describe_locked, locked_run, no_such_run},
-    policy::{PolicyChange, parse_first_policy},
+    policy::{PolicyChange, check_no_secret_is_mounted, parse_first_policy},
 };
 use crate::{
     config::Permission,
@@ -19,7 +17,7 @@ use crate::{
     },
     enroll::{self, ProcessSource},
     policy::spec::PolicySpec,
-    runs::{self, CannotStart, NewRun, Persistence, Run},
+    runs::{self, CannotStart, NewRun, Persistence},
 };
 
 pub fn create_for_container(call: &Call, request: CreateContainerRun) -> Result<RunInfo, Problem> {
@@ -65,34 +63,19 @@ pub fn start_container(call: &Call, request: StartContainer) -> Result<RunInfo, 
         let message = format!("the run `{id}` is not one that `postern oci` made");
         return Err(ProblemCode::Conflict.with_message(message));
     }
-    check_no_secret_is_mounted(call, &run, &request.mounts)?;
+    // Otherwise a new policy could come between the check and the record of the mounts.
+    let _policy_guard = run
+        .lock_policy()
+        .map_err(|error| ProblemCode::Unavailable.with_message(error))?;
+    let cannot_start = |error| ProblemCode::Conflict.with_message(error);
+    let proxy = run.proxy_for_start().map_err(cannot_start)?;
+    check_no_secret_is_mounted(call, &proxy.snapshot().policy, &request.mounts)?;
 
     let node = call.node();
     let source = ProcessSource::new(request.pid, call.operator, &node.kernel);
-    match enroll::enroll_again(node, source, &run) {
+    match enroll::enroll_again(node, source, &run, request.mounts) {
         Ok(()) => Ok(describe_locked(&run)),
         Err(error) if error.is::<CannotStart>() => Err(ProblemCode::Conflict.with_message(error)),
         Err(error) => Err(enroll_problem(error)),
     }
-}
-
-/// Refuses a mount that has, or lies in, a file or folder in which the daemon keeps secrets.
-fn check_no_secret_is_mounted(call: &Call, run: &Run, mounts: &[PathBuf]) -> Result<(), Problem> {
-    let mut secrets = call.node().config().private_paths();
-    if let Some(proxy) = run.proxy() {
-        secrets.extend(proxy.snapshot().policy.compiled.secret_files());
-    }
-    for secret in secrets {
-        // A secret's file that is not there yet will be in the mount once it is.
-        let secret = secret.canonicalize().unwrap_or(secret);
-        let exposes = |mount: &&PathBuf| secret.starts_with(mount) || mount.starts_with(&secret);
-        if let Some(mount) = mounts.iter().find(exposes) {
-            return Err(ProblemCode::Unfit.with_message(format!(
-                "the mount of {} would show the container a secret, {}: mount less, or move that",
-                mount.display(),
-                secret.display()
-            )));
-        }
-    }
-    Ok(())
 }

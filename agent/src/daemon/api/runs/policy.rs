@@ -67,6 +67,30 @@ pub fn check_secrets(secrets: &CallerSecrets, policy: &PolicySpec) -> Result<(),
     Ok(())
 }
 
+/// Refuses a container's mount that has, or lies in, a file or folder with secrets: the daemon's
+/// own, or those of `policy`.
+pub fn check_no_secret_is_mounted(
+    call: &Call,
+    policy: &BoundPolicy,
+    mounts: &[PathBuf],
+) -> Result<(), Problem> {
+    let mut secrets = call.node().config().private_paths();
+    secrets.extend(policy.compiled.secret_files());
+    for secret in secrets {
+        // A secret's file that is not there yet will be in the mount once it is.
+        let secret = secret.canonicalize().unwrap_or(secret);
+        let exposes = |mount: &&PathBuf| secret.starts_with(mount) || mount.starts_with(&secret);
+        if let Some(mount) = mounts.iter().find(exposes) {
+            return Err(ProblemCode::Unfit.with_message(format!(
+                "the mount of {} would show the container a secret, {}: mount less, or move that",
+                mount.display(),
+                secret.display()
+            )));
+        }
+    }
+    Ok(())
+}
+
 impl PolicyChange<'_> {
     pub fn authorize_and_compile(self, call: &Call) -> Result<BoundPolicy, Problem> {
         let node = call.node();

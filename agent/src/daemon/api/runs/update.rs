@@ -2,7 +2,7 @@
 
 use super::{
     lookup::{active_run, find_run, locked_run, run_folder},
-    policy::{PolicyChange, check_secrets, parse_policy},
+    policy::{PolicyChange, check_no_secret_is_mounted, check_secrets, parse_policy},
 };
 use crate::{
     audit::Record,
@@ -46,6 +46,9 @@ pub fn replace_policy(call: &Call, request: ReplacePolicy) -> Result<Nothing, Pr
         sandbox_owner: state.sandbox_owner,
     };
     let policy = change.authorize_and_compile(call)?;
+    if let Some(mounts) = &state.container_mounts {
+        check_no_secret_is_mounted(call, &policy, mounts)?;
+    }
     run.replace_policy(policy, Some(&call.operator.name))?;
     Ok(Nothing {})
 }

@@ -18,4 +18,13 @@ pub struct UpstreamSpec {
     pub ca_file: Option<PathBuf>,
     /// The same, inline.
     pub ca: Option<String>,
+    /// The host is another container on one of the run's own networks, such as a Compose service.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub neighbour: bool,
+}
+
+impl UpstreamSpec {
+    pub fn is_neighbour(upstream: &Option<Self>) -> bool {
+        upstream.as_ref().is_some_and(|upstream| upstream.neighbour)
+    }
 }
