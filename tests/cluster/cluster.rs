@@ -239,7 +239,7 @@ impl Cluster {
         let values = json!({
             "image": "postern:test",
             "config": {"allowAddresses": [self.host], "inboundRanges": {"pods": ["10.244.0.0/24"]}, "drain": "2s"},
-            "admission": {"replicas": 1, "timeoutSeconds": 30},
+            "admission": {"replicas": 1, "timeoutSeconds": 30, "gvisorRuntimeClasses": ["gvisor"]},
             "monitoring": {"dashboard": true},
         });
         send(

@@ -3,5 +3,6 @@
 mod admission;
 mod chart;
 mod cluster;
+mod gvisor;
 mod outages;
 mod pods;

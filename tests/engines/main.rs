@@ -1,6 +1,10 @@
 //! Real container engines with the real binary. These tests need root, and the programs that
 //! `cargo xtask engines` installs.
 
+mod examples;
+mod neighbours;
+mod published_ports;
+mod server;
 mod smoke;
 mod wrapper;
 

@@ -1,3 +1,5 @@
 //! Sandboxes of the real runsc.
 
+mod gate;
 mod host_network;
+mod netstack;

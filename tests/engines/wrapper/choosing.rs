@@ -107,9 +107,14 @@ fn an_annotation_chooses_unless_the_image_or_the_runtime_has_a_say() {
         "work/image/Containerfile",
         format!("FROM {IMAGE}\nENV A=1\n"),
     );
-    for annotation in [
-        "postern.dev/policy=wide",
-        "parameters.postern.dev/folder=private",
+    let for_runtime = "org.criu.config=/tmp/criu.conf";
+    engine
+        .run(&format!("--annotation {for_runtime}"), "true")
+        .ok();
+    for (annotation, cause) in [
+        ("postern.dev/policy=wide", "must not choose"),
+        ("parameters.postern.dev/folder=private", "must not choose"),
+        (for_runtime, "must not direct the runtime"),
     ] {
         engine.ok(&format!(
             "build --no-cache -t localhost/grasping --annotation {annotation} image"
@@ -117,7 +122,7 @@ fn an_annotation_chooses_unless_the_image_or_the_runtime_has_a_say() {
         for flags in [String::new(), format!("--annotation {annotation}")] {
             let line = format!("run --runtime postern {flags} localhost/grasping true");
             let refused = finish(&mut engine.command(&line));
-            assert_ne!(refused.complains("an image must not choose").status, 0);
+            assert_ne!(refused.complains(cause).status, 0);
         }
     }
 }
@@ -141,7 +146,7 @@ fn under_an_unknown_engine_only_the_runtime_chooses_and_the_bundle_is_the_contai
     // The container keeps the pipe to `cat` open until it ends.
     let script = format!(
         r#"oci() {{ "$0" oci --policy ../policies/wide.yaml -- "$@"; }}
-        {{ oci create --bundle bundle {name} < /dev/null && oci start {name}; }} | cat
+        {{ oci create --bundle bundle {name} < /dev/null; oci start {name}; }} | cat
         oci delete --force {name}"#
     );
     let run_bundle = || {
@@ -153,12 +158,27 @@ fn under_an_unknown_engine_only_the_runtime_chooses_and_the_bundle_is_the_contai
     world.write("work/bundle/config.json", spec.to_string());
     assert_eq!(run_bundle().complains("may come from the image").stdout, "");
 
+    // Only the daemon refuses this, once the container exists. The script then tries to start it.
     spec["annotations"] = json!({});
+    let mut exposing = spec.clone();
+    let keys =
+        json!({"source": world.path("keys"), "destination": "/mnt", "options": ["bind", "ro"]});
+    exposing["mounts"].as_array_mut().unwrap().push(keys);
+    world.write("work/bundle/config.json", exposing.to_string());
+    assert_eq!(
+        run_bundle().complains("show the container a secret").stdout,
+        ""
+    );
+
     world.write("work/bundle/config.json", spec.to_string());
     for _ in 0..2 {
         assert_eq!(run_bundle().ok(), "200 401");
     }
     assert_eq!(world.log_of(&name).count(json!({"event": "request"})), 4);
+
+    // A bundle that is made anew has no trust files, and is another container.
+    world.sh("rm -r bundle/postern");
+    assert_eq!(run_bundle().complains("is another run's").stdout, "");
     world.sh("rm -r bundle");
     assert_ends(&world, &name, "removed");
 }

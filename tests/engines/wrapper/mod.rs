@@ -1,8 +1,9 @@
 //! `postern oci` under real Docker and Podman, registered by `postern setup`.
 
 mod choosing;
-mod engine;
+pub mod engine;
 mod escapes;
+mod gvisor;
 mod refusals;
 mod restarts;
 mod setup;
@@ -26,4 +27,4 @@ macro_rules! under_each_engine {
         }
     };
 }
-use under_each_engine;
+pub(crate) use under_each_engine;

@@ -56,6 +56,20 @@ services:
     fs::create_dir_all("/run/podman").unwrap();
 
     let mount = |name: &str, mode: &str| format!("-v {}:/mnt:{mode}", world.path(name).display());
+    let mut bind = engine.program("sh");
+    bind.args([
+        "-ec",
+        "mkdir -p ../outer/inner; mount --bind ../policies ../outer/inner",
+    ]);
+    finish(&mut bind).ok();
+    let volume_of = |name: &str| {
+        let device = world.path(name).display().to_string();
+        let volume = name.replace('/', "-");
+        engine.ok(&format!(
+            "volume create -o type=none -o o=bind -o device={device} {volume}"
+        ));
+        format!("-v {volume}:/mnt")
+    };
     let mut table = vec![
         ("--privileged".to_owned(), "the container is privileged"),
         ("--cap-add NET_ADMIN".into(), "was given CAP_NET_ADMIN"),
@@ -90,22 +104,47 @@ services:
             "would show the container a secret",
         ),
         (mount("keys", "ro"), "would show the container a secret"),
+        (volume_of("project"), "would show the container a secret"),
+        (volume_of("state/runs"), "would show the container a secret"),
+        (volume_of("policies"), "what its next run may do"),
+        (
+            format!("-v {}:/mnt:ro", world.path("control.sock").display()),
+            "its lock is controlled",
+        ),
+        ("-v /sys/fs/bpf:/mnt:ro".into(), "its lock is controlled"),
+        (
+            format!("-v {}:/mnt", world.binary.display()),
+            "what its next run may do",
+        ),
+        (mount("outer", "ro"), "what its next run may do"),
+        ("-v /usr:/mnt".into(), "what its next run may do"),
+        (
+            mount(&format!("{}/etc", engine.name()), "rw"),
+            "what its next run may do",
+        ),
+        (
+            mount(&format!("{}/data", engine.name()), "rw"),
+            "what its next run may do",
+        ),
         // Only the daemon's own check of the threads finds this one.
         (
             "--cgroupns host -v /sys/fs/cgroup:/mnt".into(),
             "could leave its cgroup",
         ),
     ];
-    table.push(match kind {
-        Kind::Docker => (
+    match kind {
+        Kind::Docker => table.push((
             "-v /var/run/docker.sock:/docker".into(),
             "an engine's socket",
-        ),
-        Kind::Podman => (
-            "--network ns:/proc/self/ns/net".into(),
-            "which the lock cannot hold",
-        ),
-    });
+        )),
+        Kind::Podman => table.extend([
+            (
+                "--network ns:/proc/self/ns/net".into(),
+                "which the lock cannot hold",
+            ),
+            (mount("project", "O"), "would show the container a secret"),
+        ]),
+    }
     for (flags, cause) in table {
         println!("{flags}");
         assert_refused(engine.run(&flags, "echo it ran"), cause);
@@ -119,10 +158,35 @@ services:
     let harmless = [
         mount("agent", "rw"),
         mount("policies", "ro"),
+        volume_of("agent"),
+        "-v plain:/mnt".into(),
         "--cap-add NET_RAW".into(),
     ];
     for flags in harmless {
         assert_eq!(engine.run(&flags, "echo it ran").ok(), "it ran");
+    }
+}
+
+#[test]
+fn a_later_policy_cannot_have_its_secret_in_a_mount() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Podman);
+    world.sh("mkdir ../project");
+    let id = engine.start_idle(&format!("-v {}:/mnt", world.path("project").display()));
+    for (file, status) in [("project/token", 1), ("elsewhere/token", 0)] {
+        let secret = world.write(file, "a-made-up-token-0123456789");
+        let policy = world.policy(&format!(
+            "credentials:
+  key: {{hosts: [api.test], secret: {{file: {}}}, inject: bearer}}
+services:
+  api: {{host: api.test, credential: key, allow: ['GET /**']}}",
+            secret.display()
+        ));
+        let replaced = finish(world.postern(&["runs", &id, "--set-policy"]).arg(policy));
+        let is_refused = replaced.stderr.contains("show the container a secret");
+        assert_eq!((replaced.status, is_refused), (status, status == 1));
     }
 }
 

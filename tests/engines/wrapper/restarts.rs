@@ -105,6 +105,63 @@ fn an_ended_run_keeps_its_container_from_starting(kind: Kind) {
     });
 }
 
+/// A look-up of an allowed name under a search domain is routine, and so gets no record.
+#[test]
+fn a_container_cannot_give_itself_a_search_domain_for_its_next_start() {
+    let world = world();
+    world.usual_policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Docker);
+    let file = world.write("resolv.conf", "nameserver 192.0.2.53\n");
+    let id = engine.start_idle(&format!(
+        "--name agent -v {}:/etc/resolv.conf",
+        file.display()
+    ));
+    engine
+        .exec("agent", "echo search own.test >> /etc/resolv.conf")
+        .ok();
+    engine.ok("restart agent");
+    engine.exec("agent", "grep own.test /etc/resolv.conf").ok();
+    engine
+        .exec("agent", "getent ahostsv4 api.test.own.test. || true")
+        .ok();
+    world
+        .log_of(&id)
+        .find(json!({"host": "api.test.own.test", "code": "host_not_allowed"}));
+}
+
+#[test]
+fn a_container_cannot_pose_as_dockers_record_of_it() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Docker);
+    engine.start_idle("--name agent");
+    let folder = format!("/containers/{}", engine.ok("inspect -f {{.Id}} agent"));
+    let pose = format!("mkdir -p {folder}; echo broken > {folder}/config.v2.json");
+    engine.exec("agent", &pose).ok();
+    assert_eq!(engine.ok("restart agent"), "agent");
+}
+
+/// The kernel describes 64 drops a second, and only counts the rest.
+#[test]
+fn a_flood_of_drops_is_counted_exactly_in_each_start() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Podman);
+    let flood = "for _ in {1..300}; do : 2>&- > /dev/udp/192.0.2.1/9; done; true";
+    engine.run("--name agent", flood).ok();
+    engine.ok("start --attach agent");
+    let id = &engine.ok("inspect -f {{.Id}} agent")[..12];
+    engine.ok("rm agent");
+    assert_ends(&world, id, "removed");
+    assert_eq!(
+        world.log_of(id).count(json!({"code": "datagram_blocked"})),
+        600
+    );
+}
+
 #[test]
 fn a_container_comes_back_locked_when_docker_itself_restarts() {
     let world = world();

@@ -8,11 +8,18 @@ use xshell::{Cmd, Shell, cmd};
 use super::instance::Cluster;
 use crate::tools;
 
-const ON_THIS_MACHINE: &[&str] = &["curl", "e2fsprogs", "iproute2", "openssl", "util-linux"];
+const ON_THIS_MACHINE: &[&str] = &[
+    "curl",
+    "e2fsprogs",
+    "iproute2",
+    "openssl",
+    "python3",
+    "util-linux",
+];
 pub const KUBERNETES: &str =
     "kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd=3";
 pub const ON_THE_NODE: &str = "containerd crun containernetworking-plugins iptables iproute2 kmod \
-    bash dash busybox-static coreutils mount util-linux bpftool curl jq socat";
+    bash dash busybox-static coreutils mount util-linux bpftool curl jq socat runsc python3-minimal";
 const QEMU: &str = "qemu-system-x86";
 pub const KERNEL: &str = "linux-image-amd64";
 

@@ -10,6 +10,11 @@ const SHARED: &[(&str, &str)] = &[
     ("boot.sh", include_str!("files/boot.sh")),
     ("job.sh", include_str!("files/job.sh")),
     ("cni/10-pods.conflist", include_str!("files/pods.conflist")),
+    (
+        "cni-gvisor/10-pods.conflist",
+        include_str!("files/gvisor.conflist"),
+    ),
+    ("runsc-cri.bash", include_str!("files/runsc-cri.bash")),
     ("containerd.toml", include_str!("files/containerd.toml")),
     ("kubelet.yaml", include_str!("files/kubelet.yaml")),
 ];

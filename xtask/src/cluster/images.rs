@@ -51,7 +51,34 @@ pub fn load_fixtures(cluster: &Cluster) -> Result<()> {
     workload.add_file(Path::new(curl), curl)?;
     workload.add_libraries_of(Path::new(curl))?;
     workload.add_public_roots()?;
+    add_python(cluster, &workload)?;
     load(cluster, &workload, "workload:test")
+}
+
+/// Adds Python with only the modules that the table of ways out needs, already compiled. The whole
+/// library would take the emulated node long to unpack, and a source file long to compile.
+fn add_python(cluster: &Cluster, image: &Image) -> Result<()> {
+    const PYTHON: &str = "/usr/bin/python3";
+    const LIST_MODULES: &str = "
+import ctypes, encodings.idna, errno, mmap, os, socket, struct, sys
+for module in list(sys.modules.values()):
+    print(getattr(module, '__file__', ''))";
+    const COMPILE: &str = "import py_compile, sys; py_compile.compile(*sys.argv[1:], doraise=True)";
+
+    let sh = cluster.sh;
+    let modules = cmd!(sh, "{PYTHON} -IS -c {LIST_MODULES}").read()?;
+    for file in modules.split_whitespace().chain([PYTHON]) {
+        if file.ends_with(".py") {
+            let compiled = format!("{}{file}c", image.root().display());
+            cmd!(sh, "{PYTHON} -IS -c {COMPILE} {file} {compiled}")
+                .quiet()
+                .run()?;
+        } else {
+            image.add_file(Path::new(file), file)?;
+            image.add_libraries_of(Path::new(file))?;
+        }
+    }
+    Ok(())
 }
 
 fn load(cluster: &Cluster, image: &Image, tag: &str) -> Result<()> {

@@ -7,6 +7,8 @@ pub const NODE_NAME: &str = "node1";
 /// Where the node takes the `node` helper's requests.
 const HELPER_PORT: &str = "7722";
 pub const POD_RANGE: &str = "10.244.0.0/24";
+/// Only gVisor's pods have IPv6.
+const POD_RANGE_V6: &str = "fd44::/64";
 pub const SERVICE_RANGE: &str = "10.96.0.0/24";
 pub const API_SERVICE_IP: &str = "10.96.0.1";
 
@@ -18,4 +20,5 @@ pub fn render(template: &str) -> String {
         .replace("@NODE_NAME@", NODE_NAME)
         .replace("@HELPER_PORT@", HELPER_PORT)
         .replace("@POD_RANGE@", POD_RANGE)
+        .replace("@POD_RANGE_V6@", POD_RANGE_V6)
 }

@@ -28,6 +28,7 @@ tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
 printf '127.0.0.1 localhost\n@NODE_IP@ @NODE_NAME@\n' >/etc/hosts
 echo nameserver @HOST_IP@ >/etc/resolv.conf
 hostname @NODE_NAME@
+install /share/runsc-cri.bash /usr/local/bin/runsc-cri
 
 modprobe --all overlay br_netfilter veth nf_conntrack
 ip link set lo up
