@@ -140,7 +140,9 @@ pub struct DropEvent {
     pub protocol: u8,
     /// A [`DropReason`].
     pub reason: u8,
-    pub padding: u32,
+    /// For a packet that was entering the run, the port that it was sent to. Otherwise zero.
+    pub local_port: u16,
+    pub padding: u16,
 }
 
 #[cfg(feature = "user")]

@@ -44,7 +44,14 @@ fn ingress(packet: SkBuffContext) -> i32 {
     } else if headers.is_discovery() {
         REFUSE
     } else {
-        drops::refuse(DropReason::Ingress, headers.peer, headers.protocol)
+        let cgroup_id = maps::run().cgroup_id;
+        drops::report_ingress(
+            cgroup_id,
+            headers.peer,
+            headers.protocol,
+            headers.local_port,
+        );
+        REFUSE
     }
 }
 

@@ -25,6 +25,29 @@ pub fn refuse(reason: DropReason, peer: Endpoint, protocol: u32) -> i32 {
 /// Counts a drop for the run that has this cgroup, and describes it if the run's share allows.
 #[inline(always)]
 pub fn report(cgroup_id: u64, reason: DropReason, peer: Endpoint, protocol: u32) {
+    count_and_describe(cgroup_id, reason, peer, protocol, 0);
+}
+
+/// As [`report`], for a packet that was sent to the run's `local_port`.
+#[inline(always)]
+pub fn report_ingress(cgroup_id: u64, peer: Endpoint, protocol: u32, local_port: u32) {
+    count_and_describe(
+        cgroup_id,
+        DropReason::Ingress,
+        peer,
+        protocol,
+        local_port as u16,
+    );
+}
+
+#[inline(always)]
+fn count_and_describe(
+    cgroup_id: u64,
+    reason: DropReason,
+    peer: Endpoint,
+    protocol: u32,
+    local_port: u16,
+) {
     let Some(counters) = COUNTERS.get_ptr_mut(cgroup_id) else {
         return;
     };
@@ -49,6 +72,7 @@ pub fn report(cgroup_id: u64, reason: DropReason, peer: Endpoint, protocol: u32)
                     port,
                     protocol,
                     reason,
+                    local_port,
                     padding: 0,
                 },
                 0,

@@ -96,12 +96,14 @@ fn the_dev_container_example_works() {
         command.args([subcommand, "--workspace-folder", "project"]);
         command
     };
+    world.sh("git init -q project");
     finish(&mut devcontainer("up")).ok();
     check_the_agent(&world, &engine, || devcontainer("exec"));
 
     let succeeds = |script| finish(devcontainer("exec").args(["sh", "-c", script])).status == 0;
     assert!(succeeds("touch notes.txt"));
     assert!(world.path("work/project/notes.txt").exists());
+    assert!(!succeeds("touch .git/hooks/pre-commit || mv .git aside"));
     assert!(!succeeds(
         "touch .devcontainer/compose.yaml || mv .devcontainer aside"
     ));

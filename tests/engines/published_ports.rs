@@ -134,4 +134,10 @@ fn an_open_port_follows_restarts_networks_and_the_policy() {
     let closed = world.policy("");
     finish(world.postern(&["runs", &id, "--set-policy"]).arg(closed)).ok();
     assert!(!answers_node());
+    eventually("the summary says which port to open", || {
+        let summary = finish(&mut world.postern(&["audit", "summary", "agent"])).ok();
+        summary
+            .contains("open the port 3000 in `inbound`")
+            .then_some(())
+    });
 }

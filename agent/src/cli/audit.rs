@@ -15,9 +15,11 @@ use filter::Filter;
 
 use super::{
     arguments::FormatArguments,
+    client::Client,
     exit_status::SUCCESS,
     log_store::{LogStore, open_file},
     output::{print_json, print_line, print_notice},
+    run_ids::run_of_container,
     summary::{read_summary, summary_lines},
 };
 use crate::{
@@ -98,7 +100,7 @@ pub struct ReportArguments {
 /// The arguments that choose one log.
 #[derive(Args)]
 pub struct LogArguments {
-    /// The run's id
+    /// The run's id, or its container's id or name
     id: Name,
     /// The run's workspace [default: `default`, or your own without sudo]
     #[arg(long)]
@@ -119,7 +121,30 @@ struct EvidenceArguments {
     checkpoints: Option<PathBuf>,
 }
 
+impl Command {
+    fn log_mut(&mut self) -> Option<&mut LogArguments> {
+        match self {
+            Self::List { .. } => None,
+            Self::Show(ShowArguments { log, .. })
+            | Self::Verify(VerifyArguments { log, .. })
+            | Self::Summary { log, .. }
+            | Self::Report(ReportArguments { log, .. }) => Some(log),
+        }
+    }
+}
+
 impl LogArguments {
+    /// If no log has the id, and a container has, replaces it with the id of that container's run.
+    fn resolve_container(&mut self, config: &Config) -> Result<()> {
+        if self.file.is_none()
+            && self.store(false, config)?.open(&self.id).is_err()
+            && let Some(id) = run_of_container(&Client::new(config), &self.id)?
+        {
+            self.id = id;
+        }
+        Ok(())
+    }
+
     /// A copy of the log needs no daemon, unless the node's key has to come from there.
     fn store<'a>(&self, needs_key: bool, config: &'a Config) -> Result<LogStore<'a>> {
         let workspace = self.workspace.as_ref();
@@ -155,7 +180,10 @@ impl LogArguments {
 }
 
 /// Returns the exit status.
-pub fn audit(command: Command, config: &Config) -> Result<u8> {
+pub fn audit(mut command: Command, config: &Config) -> Result<u8> {
+    if let Some(log) = command.log_mut() {
+        log.resolve_container(config)?;
+    }
     match command {
         Command::List { workspace, format } => list(workspace.as_ref(), &format, config),
         Command::Show(arguments) => show(&arguments, config),

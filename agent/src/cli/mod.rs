@@ -25,6 +25,7 @@ mod policy_file;
 mod policy_sources;
 mod policy_yaml;
 mod run;
+mod run_ids;
 mod run_warnings;
 mod runs;
 mod runtime;

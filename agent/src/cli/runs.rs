@@ -12,6 +12,7 @@ use super::{
     client::Client,
     oci::is_generated_id,
     output::{print_json, print_line, print_notice},
+    run_ids::act_on_run,
     run_warnings::warn_of_unavailable_credentials,
     trust_files,
 };
@@ -65,7 +66,7 @@ pub struct RunsArguments {
 /// The arguments of `postern revoke`.
 #[derive(Args)]
 pub struct RevokeArguments {
-    /// The runs' ids
+    /// The runs' ids, or their containers' ids or names
     #[arg(required = true)]
     ids: Vec<Name>,
     /// Your reason, which goes in the audit log
@@ -125,9 +126,9 @@ pub fn runs(arguments: &RunsArguments, config: &Config) -> Result<()> {
         return list(&client, arguments);
     };
     if let Some(file) = &arguments.set_policy {
-        return replace_policy(&client, id, file);
+        return act_on_run(&client, id, |id| replace_policy(&client, id, file));
     }
-    let run: RunInfo = client.get(&format!("/v1/runs/{id}"))?;
+    let run: RunInfo = act_on_run(&client, id, |id| client.get(&format!("/v1/runs/{id}")))?;
     print_json(&run)
 }
 
@@ -199,7 +200,7 @@ pub fn revoke(arguments: &RevokeArguments, config: &Config) -> Result<()> {
     };
     let mut failures = Vec::new();
     for id in &arguments.ids {
-        if let Err(error) = revoke_one(&client, id, &request) {
+        if let Err(error) = act_on_run(&client, id, |id| revoke_one(&client, id, &request)) {
             failures.push(format!("{error:#}"));
         }
     }

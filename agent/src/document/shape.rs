@@ -174,6 +174,9 @@ fn conform_member(
 
 /// A value to put in the place of one that is unusable and has been reported.
 fn stand_in(schema: &Value) -> Value {
+    if let Some(first) = schema::alternatives(schema).first() {
+        return stand_in(first);
+    }
     match schema::type_name(schema) {
         "object" => Map::new().into(),
         "integer" | "number" => 0.into(),

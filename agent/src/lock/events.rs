@@ -23,6 +23,8 @@ pub struct Dropped {
     pub reason: DropReason,
     pub address: Option<IpAddr>,
     pub port: Option<u16>,
+    /// For a packet that was entering the run, the port that it was sent to.
+    pub local_port: Option<u16>,
     /// The IP protocol number.
     pub protocol: u8,
 }
@@ -58,6 +60,7 @@ impl Dropped {
             reason: *DropReason::ALL.get(usize::from(event.reason))?,
             address: (!address.is_unspecified()).then(|| address.to_canonical()),
             port: (event.port != 0).then_some(event.port),
+            local_port: (event.local_port != 0).then_some(event.local_port),
             protocol: event.protocol,
         })
     }

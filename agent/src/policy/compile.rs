@@ -59,7 +59,7 @@ pub struct Policy {
     pub tools: Vec<Arc<HttpTool>>,
     pub inbound: Inbound,
     pub quiet: Arc<QuietRules>,
-    pub(super) parameters: DeclaredParameters,
+    pub parameters: DeclaredParameters,
 }
 
 /// Each credential by its name, or `None` for one that has mistakes.

@@ -108,11 +108,15 @@ impl DeclaredParameters {
         self.0.get(name).map(|declared| &declared.spec)
     }
 
+    pub fn declares(&self, name: &str) -> bool {
+        self.0.contains_key(name) || name == WRITING_TOOLS
+    }
+
     /// Checks one run's values against the declarations.
     pub fn check(&self, values: &Parameters) -> Result<(), BadParameters> {
         let mut problems = Vec::new();
         for name in values.keys() {
-            if !self.0.contains_key(name) && name != WRITING_TOOLS {
+            if !self.declares(name) {
                 problems.push(format!("the policy declares no parameter {}", quoted(name)));
             }
         }

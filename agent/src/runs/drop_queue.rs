@@ -55,6 +55,7 @@ impl DropQueue {
                 address: event.address,
                 port: event.port,
                 protocol: Some(protocol_name(event.protocol)),
+                target: event.local_port.map(|port| port.to_string().into()),
                 ..drop_record(event.reason)
             });
         }

@@ -9,6 +9,8 @@ services:
       - ..:/workspace
       # An agent that can edit these files can remove its own `runtime`, or run commands on the host.
       - .:/workspace/.devcontainer:ro
+      # A hook or a setting that the agent wrote here would run on the host, at your next git command.
+      - ../.git:/workspace/.git:ro
     environment:
       DATABASE_URL: postgres://postgres:development@db:5432/postgres
     ports:

@@ -127,8 +127,8 @@ fn to_sandbox(frame: TcContext) -> i32 {
     {
         return PASS;
     }
-    let reason = DropReason::Ingress;
-    drops::report(veth.cgroup_id, reason, packet.source, packet.protocol);
+    let local_port = packet.destination.port;
+    drops::report_ingress(veth.cgroup_id, packet.source, packet.protocol, local_port);
     DROP
 }
 

@@ -85,7 +85,7 @@ fn each_way_reaches_the_neighbour_without_the_lock_and_none_with_it() {
         json!({"code": "datagram_blocked", "address": "fd09::1", "port": 7000}),
         json!({"code": "egress_blocked", "address": "10.9.0.1", "protocol": "icmp"}),
         json!({"code": "egress_blocked", "address": "fd09::1", "protocol": "icmp"}),
-        json!({"code": "ingress_blocked", "address": "10.9.0.3"}),
+        json!({"code": "ingress_blocked", "address": "10.9.0.3", "target": "7000"}),
     ] {
         until_recorded(&world, record);
     }

@@ -40,6 +40,11 @@ fn a_named_runtime_chooses_and_variables_and_labels_do_not(kind: Kind) {
         "--set",
         "folder=bytes",
     ];
+    let mut undeclared = engine.setup(&world);
+    undeclared.args(flags).args(["--set", "repo=a", "--yes"]);
+    finish(&mut undeclared)
+        .exits(1)
+        .complains("declares no parameter `repo`");
     engine.register(&world, "review", &flags);
     assert_eq!(engine.run("--runtime review", PROBE).ok(), ONE_FOLDER);
 

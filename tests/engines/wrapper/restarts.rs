@@ -131,6 +131,35 @@ fn a_container_cannot_give_itself_a_search_domain_for_its_next_start() {
 }
 
 #[test]
+fn a_run_is_found_by_its_containers_name_or_whole_id() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let engine = Engine::with_postern(&world, Kind::Docker);
+    let removed = engine.start_idle("--name agent");
+    engine.ok("rm --force agent");
+    assert_ends(&world, &removed, "removed");
+    let id = engine.start_idle("--name agent");
+    let whole_id = engine.ok("inspect -f {{.Id}} agent");
+    for given in ["agent", &whole_id] {
+        assert_eq!(inspect_run(&world, given)["id"], id);
+        let shown = finish(&mut world.postern(&["audit", "show", given, "--json"])).ok();
+        assert!(shown.contains(&whole_id), "{shown}");
+    }
+
+    // A container keeps the name with which it first started.
+    engine.ok("rename agent earlier");
+    engine.start_idle("--name agent");
+    let revoke = |given| finish(&mut world.postern(&["revoke", given]));
+    revoke("agent").exits(1).complains("several containers");
+    revoke("nobody")
+        .exits(1)
+        .complains("there is no run `nobody`");
+    revoke(&whole_id).ok();
+    assert_ends(&world, &id, "revoked");
+}
+
+#[test]
 fn a_container_cannot_pose_as_dockers_record_of_it() {
     let world = world();
     world.policy("");

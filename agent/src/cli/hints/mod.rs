@@ -166,6 +166,10 @@ fn plain_hint(record: &Record, service: Option<&str>) -> Option<String> {
             format!("narrow `{rule}` in `deny` of {service}")
         }
 
+        ErrorCode::IngressBlocked if record.protocol.as_deref() == Some("tcp") => {
+            format!("open the port {} in `inbound`", record.target.as_deref()?)
+        }
+
         // Credentials.
         ErrorCode::CredentialConflict => "let only one of the host's services allow it".into(),
         ErrorCode::CredentialOutOfBounds => "its owner can widen `paths` of the credential".into(),

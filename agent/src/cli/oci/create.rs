@@ -16,9 +16,12 @@ use super::{
     trust_folder::TrustFolder,
 };
 use crate::{
-    cli::{client::Client, exit_status, run_warnings::warn_of_unavailable_credentials},
+    cli::{
+        client::Client, exit_status, run_ids::is_not_found,
+        run_warnings::warn_of_unavailable_credentials,
+    },
     config::Config,
-    daemon::api::{CreateContainerRun, Problem, ProblemCode, RunInfo, RunPhase, StartContainer},
+    daemon::api::{CreateContainerRun, RunInfo, RunPhase, StartContainer},
     runs::{CannotStart, Container, Engine},
     sandbox::POSTERN_FOLDER,
     text::Name,
@@ -81,9 +84,8 @@ pub fn create(
 
 /// The run that the container had at its last start, if there was one.
 fn find_run(client: &Client, run_id: &Name) -> Result<Option<RunInfo>> {
-    let is_missing = |problem: &Problem| problem.code == ProblemCode::NotFound;
     match client.get(&format!("/v1/runs/{run_id}")) {
-        Err(error) if error.downcast_ref().is_some_and(is_missing) => Ok(None),
+        Err(error) if is_not_found(&error) => Ok(None),
         found => found.map(Some),
     }
 }

@@ -236,3 +236,13 @@ fn a_shared_credential_goes_to_a_neighbour_only_over_tls() {
     assert!(compiles(false));
     assert!(!compiles(true));
 }
+
+#[test]
+fn an_unknown_choice_in_a_list_is_one_mistake() {
+    let policy = b"{version: 1, inbound: [{port: 3000, peers: [neighbors]}]}";
+    let (spec, diagnostics) = document::from_yaml(policy).unwrap();
+    let compiled = Policy::compile(spec, &CompileContext::default(), diagnostics);
+    let mistakes = compiled.err().unwrap().diagnostics;
+    assert_eq!(mistakes.len(), 1);
+    assert!(mistakes[0].remedy.contains("`neighbours`"));
+}

@@ -36,6 +36,12 @@ elif [ "$1" = start ] && [ -d "$signals" ]; then
     echo >"$signals/start"
     read -r status <"$signals/started"
     exit "$status"
+elif [ "$1" = kill ]; then
+    # The shim knows a container that has ended by runc's words for it.
+    if ! complaint=$("${runsc[@]}" "$@" 2>&1); then
+        echo "${complaint/sandbox is not running/container not running}" >&2
+        exit 1
+    fi
 else
     exec "${runsc[@]}" "$@"
 fi

@@ -23,7 +23,7 @@ use crate::{
         policy_file,
     },
     config::Config,
-    text::Name,
+    text::{Name, quoted},
 };
 
 const FIRST_POLICY: &str = "\
@@ -105,7 +105,17 @@ fn set_up(
     let has_daemon = service::running_daemon(config).is_some();
     let mut changes = Vec::new();
     match &arguments.runtime.policy.file {
-        Some(file) => drop(policy_file::load_policy(file, config, has_daemon)?),
+        Some(file) => {
+            let (policy, _) = policy_file::load_policy(file, config, has_daemon)?;
+            // A value that is missing can still come from a container's annotation.
+            for name in arguments.runtime.policy.parameters.parameters()?.keys() {
+                ensure!(
+                    policy.parameters.declares(name),
+                    "the policy declares no parameter {}",
+                    quoted(name)
+                );
+            }
+        }
         None => {
             let file = policy_named(DEFAULT_POLICY, config)?;
             if !file.exists() {
