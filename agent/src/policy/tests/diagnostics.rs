@@ -212,7 +212,7 @@ services: {s: {ROW}}",
     hosts: [a.test]
     secret: {env: K}
     inject: bearer
-    mint: {oauth2: {clientId: c}, url: 'https://auth/token', upstream: {neighbour: ROW}}",
+    mint: {oauth2: {grant: clientCredentials, clientId: c}, url: 'https://auth/token', upstream: {neighbour: ROW}}",
         &[("false", ""), ("true", "from the node's network")],
     );
 }
