@@ -105,7 +105,7 @@ fn an_ended_run_keeps_its_container_from_starting(kind: Kind) {
     });
 }
 
-/// A look-up of an allowed name under a search domain is routine, and so gets no record.
+/// A look-up of an allowed name under a search domain is routine, and does not count as a refusal.
 #[test]
 fn a_container_cannot_give_itself_a_search_domain_for_its_next_start() {
     let world = world();
@@ -127,7 +127,7 @@ fn a_container_cannot_give_itself_a_search_domain_for_its_next_start() {
         .ok();
     world
         .log_of(&id)
-        .find(json!({"host": "api.test.own.test", "code": "host_not_allowed"}));
+        .find(json!({"host": "api.test.own.test", "decision": "refused"}));
 }
 
 #[test]
