@@ -181,10 +181,13 @@ fn two_runs_spend_the_refresh_token_once_and_both_get_the_new_token() {
         (refreshes(&machine) > 0).then_some(())
     });
     for mut caller in callers {
+        // The mock takes the old token no more, and a run looks for a new one only once a second.
         eventually("the run has the new token", || {
-            (call(&mut caller) == "200").then_some(())
+            let status = call(&mut caller);
+            assert!(["200", "401"].contains(&status.as_str()), "{status}");
+            (status == "200").then_some(())
         });
-        machine.assert_went_smoothly(&caller.finish());
+        caller.finish().exits(0);
     }
     assert_eq!(refreshes(&machine), 1);
 }
