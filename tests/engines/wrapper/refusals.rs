@@ -62,6 +62,8 @@ services:
         "mkdir -p ../outer/inner; mount --bind ../policies ../outer/inner",
     ]);
     finish(&mut bind).ok();
+    let script = world.read("runtimes/postern");
+    let program = script.split('\'').nth(1).unwrap();
     let volume_of = |name: &str| {
         let device = world.path(name).display().to_string();
         let volume = name.replace('/', "-");
@@ -112,10 +114,7 @@ services:
             "its lock is controlled",
         ),
         ("-v /sys/fs/bpf:/mnt:ro".into(), "its lock is controlled"),
-        (
-            format!("-v {}:/mnt", world.binary.display()),
-            "what its next run may do",
-        ),
+        (format!("-v {program}:/mnt"), "what its next run may do"),
         (mount("outer", "ro"), "what its next run may do"),
         ("-v /usr:/mnt".into(), "what its next run may do"),
         (

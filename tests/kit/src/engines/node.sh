@@ -4,6 +4,8 @@ mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 mount -t tmpfs tmpfs /dev/shm
 mount -t overlay overlay -o "lowerdir=$2/usr:/usr" /usr
+# `postern setup` copies the program here, if it was built where others than root can change it.
+mount -t tmpfs -o mode=755 tmpfs /usr/local/bin
 
 # The engines write to these, whatever they are told.
 for folder in etc opt var; do
