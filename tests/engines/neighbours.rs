@@ -118,7 +118,10 @@ fn a_neighbour_is_found_again_after_either_container_starts_anew(kind: Kind) {
     // Docker asks the node's DNS server next, which does not answer.
     assert_has(&fetch(&engine, "api/items"), r#""code":"dns_"#);
     Server::start(&engine, "second", &format!("{as_api} 10.77.0.51"), "80");
-    assert_eq!(fetch(&engine, "api/items"), answer_of("second"));
+    // The engine's DNS server may still be busy with that name.
+    eventually("the new neighbour answers", || {
+        (fetch(&engine, "api/items") == answer_of("second")).then_some(())
+    });
     heir.assert_received(&[]);
 
     // Postern now keeps a connection to `second`, in the agent's network namespace.

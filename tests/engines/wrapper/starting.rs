@@ -85,7 +85,8 @@ fn wget_and_apt_trust_the_run() {
     let engine = Engine::with_postern(&world, Kind::Podman);
     let script = "wget -qO- https://api.test/private
         /usr/lib/apt/apt-helper download-file https://api.test/private /tmp/file >&2; cat /tmp/file";
-    let with_programs = "-v /usr:/usr:ro -v /etc/apt:/etc/apt:ro";
+    let with_programs = "-v /usr/bin:/usr/bin:ro -v /usr/lib:/usr/lib:ro -v /usr/share:/usr/share:ro \
+                         -v /etc/apt:/etc/apt:ro";
     assert_eq!(engine.run(with_programs, script).ok(), "welcome\nwelcome");
 }
 

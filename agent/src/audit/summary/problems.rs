@@ -63,7 +63,12 @@ impl Problems {
             return;
         }
         let count = record.event_count();
-        let is_same = |group: &&mut Problem| group.code == code && group.first.host == record.host;
+        let is_same = |group: &&mut Problem| {
+            // Each closed port needs an entry of its own in the policy.
+            let is_other_port =
+                code == ErrorCode::IngressBlocked && group.first.target != record.target;
+            group.code == code && group.first.host == record.host && !is_other_port
+        };
         if let Some(group) = self.list.iter_mut().find(is_same) {
             group.count = group.count.saturating_add(count);
             group.was_allowed_later = false;
