@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use postern_testkit::Running;
+use postern_testkit::{Running, records_behind_a_veth};
 use serde_json::{Value, json};
 
 use crate::cluster::{CURL, Pod, apply, cluster, cluster_alone, pod, sh, try_sh, until};
@@ -132,16 +132,7 @@ fn each_way_reaches_the_neighbour_from_a_free_pod_and_none_from_a_governed_one()
     try_way(&mut ways, "listen", "done");
     on_node(&format!("bash -c 'echo in > /dev/udp/{own_address}/7000'"));
     try_way(&mut ways, "receive", "nothing");
-    let records = [
-        json!({"code": "host_not_allowed", "host": "10.9.0.1", "port": 7000}),
-        json!({"code": "host_not_allowed", "host": "[fd09::1]", "port": 7000}),
-        json!({"event": "dns", "decision": "refused", "host": "leak.test"}),
-        json!({"code": "datagram_blocked", "address": "10.9.0.1", "port": 7000}),
-        json!({"code": "datagram_blocked", "address": "fd09::1", "port": 7000}),
-        json!({"code": "egress_blocked", "address": "10.9.0.1", "protocol": "icmp"}),
-        json!({"code": "egress_blocked", "address": "fd09::1", "protocol": "icmp"}),
-        json!({"code": "ingress_blocked", "protocol": "udp"}),
-    ];
+    let records = records_behind_a_veth(json!({"code": "ingress_blocked", "protocol": "udp"}));
     until("each way is on record", || {
         let log = agent.log();
         records.iter().all(|record| log.count(record.clone()) > 0)

@@ -4,7 +4,9 @@
 //! created and enrolled, and the traffic comes from processes in its network namespace that are
 //! outside its cgroup. As for gVisor's stack, only the veth's filters stand in their way.
 
-use postern_testkit::{Neighbour, Running, Sandbox, SandboxOptions, World, eventually, finish};
+use postern_testkit::{
+    Neighbour, Running, Sandbox, SandboxOptions, World, eventually, finish, records_behind_a_veth,
+};
 use serde_json::{Value, json};
 
 use crate::{ways_out::WAYS, world};
@@ -77,16 +79,8 @@ fn each_way_reaches_the_neighbour_without_the_lock_and_none_with_it() {
     }
     assert_eq!(neighbour.reaches(&mut ways), "nothing");
 
-    for record in [
-        json!({"code": "host_not_allowed", "host": "10.9.0.1", "port": 7000}),
-        json!({"code": "host_not_allowed", "host": "[fd09::1]", "port": 7000}),
-        json!({"event": "dns", "decision": "refused", "host": "leak.test"}),
-        json!({"code": "datagram_blocked", "address": "10.9.0.1", "port": 7000}),
-        json!({"code": "datagram_blocked", "address": "fd09::1", "port": 7000}),
-        json!({"code": "egress_blocked", "address": "10.9.0.1", "protocol": "icmp"}),
-        json!({"code": "egress_blocked", "address": "fd09::1", "protocol": "icmp"}),
-        json!({"code": "ingress_blocked", "address": "10.9.0.3", "target": "7000"}),
-    ] {
+    let inbound = json!({"code": "ingress_blocked", "address": "10.9.0.3", "target": "7000"});
+    for record in records_behind_a_veth(inbound) {
         until_recorded(&world, record);
     }
 }

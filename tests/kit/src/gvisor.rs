@@ -133,3 +133,18 @@ impl DerefMut for Sandbox {
         &mut self.streams
     }
 }
+
+/// The records that the table of ways out leaves behind a locked veth. `inbound` is that of the
+/// datagram which the test sends in.
+pub fn records_behind_a_veth(inbound: Value) -> [Value; 8] {
+    [
+        json!({"code": "host_not_allowed", "host": "10.9.0.1", "port": 7000}),
+        json!({"code": "host_not_allowed", "host": "[fd09::1]", "port": 7000}),
+        json!({"event": "dns", "decision": "refused", "host": "leak.test"}),
+        json!({"code": "datagram_blocked", "address": "10.9.0.1", "port": 7000}),
+        json!({"code": "datagram_blocked", "address": "fd09::1", "port": 7000}),
+        json!({"code": "egress_blocked", "address": "10.9.0.1", "protocol": "icmp"}),
+        json!({"code": "egress_blocked", "address": "fd09::1", "protocol": "icmp"}),
+        inbound,
+    ]
+}

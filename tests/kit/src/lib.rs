@@ -24,7 +24,7 @@ pub use disk::{Disk, Frozen};
 pub use dns::DnsServer;
 pub use engines::{Docker, IMAGE, Podman};
 pub use flood::{FLOODS, Flood};
-pub use gvisor::{Sandbox, SandboxOptions};
+pub use gvisor::{Sandbox, SandboxOptions, records_behind_a_veth};
 pub use neighbour::Neighbour;
 pub use origin::{Body, Origin, Protocols, Seen, full, streamed};
 pub use process::{Finished, Running, eventually, finish};

@@ -134,32 +134,46 @@ impl Mount {
 
     /// What this mount shows of the node's files.
     fn shares(&self, bundle: &Path, mount_table: &MountTable) -> Vec<Share> {
-        let share = |path: &Path, writable| Share {
-            path: resolve(bundle, path),
-            writable,
-        };
         let is_bind = self.kind.as_deref() == Some("bind")
             || self.has_option("bind")
             || self.has_option("rbind");
-        if is_bind && let Some(source) = &self.source {
-            let is_all_read_only = self.has_option("rro");
-            let is_top_writable = self.has_option("rw") || !self.has_option("ro");
-            let top = share(source, is_top_writable && !is_all_read_only);
-            let mut shares = vec![top.clone()];
-            // `ro` leaves the mounts below the top as they are.
-            if !top.writable && !is_all_read_only && self.has_option("rbind") {
-                let below = mount_table.writable_mounts_below(&top.path);
-                shares.extend(below.map(|path| share(path, true)));
-            }
-            return shares;
+        match &self.source {
+            Some(source) if is_bind => self.bound_shares(resolve(bundle, source), mount_table),
+            _ => self.overlay_shares(bundle),
         }
-        // An overlay, such as that of Podman's `-v FOLDER:PATH:O`.
+    }
+
+    fn bound_shares(&self, path: PathBuf, mount_table: &MountTable) -> Vec<Share> {
+        let is_all_read_only = self.has_option("rro");
+        let writable = !is_all_read_only && (self.has_option("rw") || !self.has_option("ro"));
+        let mut shares = vec![Share {
+            path: path.clone(),
+            writable,
+        }];
+        // `ro` leaves the mounts below the top as they are.
+        if !writable && !is_all_read_only && self.has_option("rbind") {
+            let below = mount_table.writable_mounts_below(&path);
+            shares.extend(below.map(|mount_point| Share {
+                path: mount_point.to_owned(),
+                writable: true,
+            }));
+        }
+        shares
+    }
+
+    /// The folders of an overlay, such as that of Podman's `-v FOLDER:PATH:O`. Any other kind of
+    /// mount has none.
+    fn overlay_shares(&self, bundle: &Path) -> Vec<Share> {
+        let share = |folder: &str, writable| Share {
+            path: resolve(bundle, Path::new(folder)),
+            writable,
+        };
         let mut shares = Vec::new();
         for option in &self.options {
             if let Some(folders) = option.strip_prefix("lowerdir=") {
-                shares.extend(folders.split(':').map(|it| share(Path::new(it), false)));
+                shares.extend(folders.split(':').map(|folder| share(folder, false)));
             } else if let Some(folder) = option.strip_prefix("upperdir=") {
-                shares.push(share(Path::new(folder), true));
+                shares.push(share(folder, true));
             }
         }
         shares
