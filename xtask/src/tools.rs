@@ -38,7 +38,7 @@ pub fn install_for_bench(sh: &Shell) -> Result<()> {
     Ok(())
 }
 
-/// Installs those of the Debian `packages` that are missing.
+/// Installs those of the Debian `packages` that are missing. Fails if that would remove another.
 pub fn install_debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     let mut missing = packages.to_vec();
     missing.retain(|package| !is_installed(sh, package));
@@ -49,7 +49,7 @@ pub fn install_debian(sh: &Shell, packages: &[&str]) -> Result<()> {
     let context = || format!("cannot install the Debian packages {}", missing.join(", "));
     update_debian_lists(sh).with_context(context)?;
     cmd!(sh, "{as_root} DEBIAN_FRONTEND=noninteractive apt-get")
-        .args(["install", "-qy", "--no-install-recommends"])
+        .args(["install", "-qy", "--no-install-recommends", "--no-remove"])
         .args(&missing)
         .run()
         .with_context(context)

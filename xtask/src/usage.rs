@@ -16,7 +16,7 @@ usage: cargo xtask TASK
                     fuzz each parser, for 60 seconds
   mutants [--shard K/N] [--patience SECONDS] [GROUP|FILE]...
                     disable each check in turn, and look for a test that fails (as root)
-  dist [--arm64] [--binary PATH]
+  dist [--arm64 | --binary PATH]
                     write the Debian package, the static binary's archive and their
                     checksums to target/packages
   freeze NAME --binary PATH

@@ -3,20 +3,33 @@
 binary=$1
 cd "$2"
 
-# This apt has lists of its own, so the machine's packages stay as they are.
-mkdir -p lists/partial unpacked root/bin
-touch status
-apt=(-qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
-    -o "Dir::State::Lists=$PWD/lists" -o "Dir::State::status=$PWD/status"
-    -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
-apt-get "${apt[@]}" update
-kernel=$(apt-cache "${apt[@]:1}" depends linux-image-cloud-arm64 | grep -om1 'linux-image-[0-9].*')
-apt-get "${apt[@]}" download "$kernel" busybox-static
-for package in *.deb; do
-    dpkg-deb --extract "$package" unpacked
-done
+# An apt for the architecture $1, with lists of its own, so the machine's packages stay as they are.
+use_apt_for() {
+    mkdir -p "$1/lists/partial" "$1/partial"
+    touch "$1/status"
+    apt=(-o "APT::Architecture=$1" -o "APT::Architectures=$1" -o APT::Sandbox::User=root
+        -o "Dir::State::Lists=$PWD/$1/lists" -o "Dir::State::status=$PWD/$1/status"
+        -o "Dir::Cache::archives=$PWD/$1" -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache=)
+    apt-get -qq "${apt[@]}" update
+}
 
-cp "$binary" unpacked/bin/busybox root/bin
+unpack() {
+    for package in "$1"/*.deb; do
+        dpkg-deb --extract "$package" "$1"
+    done
+}
+
+use_apt_for amd64
+apt-get -qq "${apt[@]}" install --download-only --no-install-recommends qemu-system-arm
+unpack amd64
+
+use_apt_for arm64
+kernel=$(apt-cache "${apt[@]}" depends linux-image-cloud-arm64 | grep -om1 'linux-image-[0-9].*')
+(cd arm64 && apt-get -qq "${apt[@]}" download "$kernel" busybox-static)
+unpack arm64
+
+mkdir -p root/bin
+cp "$binary" arm64/bin/busybox root/bin
 cat > root/init <<'END'
 #!/bin/busybox sh
 # A sandbox cannot be made on the kernel's first root, which cannot be unmounted.
@@ -43,7 +56,10 @@ END
 chmod +x root/init root/doctor
 (cd root && find . | cpio --create --format=newc --quiet) > initrd
 
-timeout 600 qemu-system-aarch64 -machine virt -cpu cortex-a72 -m 1024 -nic none -nographic \
-    -no-reboot -kernel unpacked/boot/vmlinuz-* -initrd initrd \
+# QEMU is only unpacked, so it runs with the loader and the libraries beside it.
+libraries=amd64/lib/x86_64-linux-gnu
+timeout 600 $libraries/ld-linux-x86-64.so.2 --library-path $libraries:amd64/usr/lib/x86_64-linux-gnu \
+    amd64/usr/bin/qemu-system-aarch64 -machine virt -cpu cortex-a72 -m 1024 -nic none -nographic \
+    -no-reboot -kernel arm64/boot/vmlinuz-* -initrd initrd \
     -append 'console=ttyAMA0 quiet panic=-1' < /dev/null | tee console
 grep -q '^This machine can enforce' console

@@ -23,13 +23,10 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const LINK_STATICALLY: &[&str] = &["-Ctarget-feature=+crt-static"];
 
 pub fn task(sh: &Shell, arguments: &[&str]) -> Result<()> {
-    let (platform, rest) = match arguments {
-        ["--arm64", rest @ ..] => (Platform::Arm64, rest),
-        _ => (Platform::Native, arguments),
-    };
-    let named = match rest {
-        [] => None,
-        ["--binary", path] => Some(cargo::named_binary(path)?),
+    let (platform, named) = match arguments {
+        [] => (Platform::Native, None),
+        ["--arm64"] => (Platform::Arm64, None),
+        ["--binary", path] => (Platform::Native, Some(cargo::named_binary(path)?)),
         _ => bail!("{USAGE}"),
     };
     platform.install_tools(sh)?;
@@ -102,7 +99,7 @@ fn write_packages(sh: &Shell, platform: Platform, named: Option<&Path>) -> Resul
 
 /// No test runs on arm64, so this is what shows that the lock holds there.
 fn run_emulated_doctor(sh: &Shell, binary: &Path, folder: &Path) -> Result<()> {
-    tools::install_debian(sh, &["cpio", "qemu-system-arm"])?;
+    tools::install_debian(sh, &["cpio"])?;
     sh.create_dir(folder)?;
     let script = include_str!("emulated_doctor.sh");
     cmd!(
