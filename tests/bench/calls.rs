@@ -17,6 +17,8 @@ const REQUEST_BYTES: usize = 200_000;
 const EVENTS: usize = 1000;
 /// A model writes some fifty tokens a second.
 const EVENT_INTERVAL: Duration = Duration::from_millis(20);
+/// The events of a call's first two seconds, within which all the other calls have begun.
+const EARLY_EVENTS: usize = 100;
 const MODEL_RULES: &str = "    model: {api: anthropic, models: [m]}
 limits: {sentBytes: 64GiB, receivedBytes: 64GiB, inputTokens: 1000000000, outputTokens: 1000000000}";
 
@@ -27,6 +29,8 @@ struct Rounds {
     cpu: Vec<f64>,
     /// The microseconds that each event of one call in each round took to arrive.
     delays: Vec<f64>,
+    /// Those of the `delays` that are not of early events.
+    later_delays: Vec<f64>,
 }
 
 impl Rounds {
@@ -57,7 +61,9 @@ impl Rounds {
         let delays = world.read("work/delays");
         assert_eq!(delays.lines().count(), EVENTS);
         let microseconds = |line: &str| line.parse::<f64>().unwrap() / 1e3;
-        self.delays.extend(delays.lines().map(microseconds));
+        let delays = Vec::from_iter(delays.lines().map(microseconds));
+        self.later_delays.extend(&delays[EARLY_EVENTS..]);
+        self.delays.extend(delays);
     }
 }
 
@@ -137,9 +143,9 @@ pub fn run() {
     );
 
     println!(
-        "| Proxy | CPU for a call (ms) | To the better of nginx and HAProxy | Added to an event: p50 (µs) | p99 (µs) |"
+        "| Proxy | CPU for a call (ms) | To the better of nginx and HAProxy | Added to an event: p50 (µs) | p99 (µs) | p99 after 2 s (µs) |"
     );
-    println!("|---|--:|--:|--:|--:|");
+    println!("|---|--:|--:|--:|--:|--:|");
     let cpu = |rounds: &Rounds| percentile(&rounds.cpu, 0.5);
     let better = cpu(&others[0]).min(cpu(&others[1]));
     let names = peers.iter().map(|peer| peer.name);
@@ -148,8 +154,10 @@ pub fn run() {
         .chain(names.zip(&others))
     {
         let added = |share| percentile(&rounds.delays, share) - percentile(&direct.delays, share);
+        let added_later =
+            percentile(&rounds.later_delays, 0.99) - percentile(&direct.later_delays, 0.99);
         println!(
-            "| {name} | {:.1} | {:.2}× | {:.0} | {:.0} |",
+            "| {name} | {:.1} | {:.2}× | {:.0} | {:.0} | {added_later:.0} |",
             cpu(rounds) * 1e3 / CALLS as f64,
             cpu(rounds) / better,
             added(0.5),

@@ -31,10 +31,15 @@ impl Peer {
 
 /// Serves `site`, to requests that have the key.
 pub fn origin(world: &World) -> Running {
+    origin_on(world, 443)
+}
+
+/// It speaks HTTP/1.1 on `port`, and HTTP/2 on port 8000.
+pub fn origin_on(world: &World, port: u16) -> Running {
     write_certificate(world);
     let root = world.path("site");
     let server = format!(
-        "access_log off; server {{ listen 127.0.0.1:443 ssl; listen 127.0.0.1:8000 ssl http2; root {};
+        "access_log off; server {{ listen 127.0.0.1:{port} ssl; listen 127.0.0.1:8000 ssl http2; root {};
             if ($http_authorization != 'Bearer {KEY}') {{ return 401; }} }}",
         root.display()
     );
