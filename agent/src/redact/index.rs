@@ -187,13 +187,14 @@ fn derive_key(literals: &[Literal]) -> [u64; 2] {
 /// Multiply-shift hashing of a window of one or two words.
 #[inline]
 fn fingerprint(key: [u64; 2], window: &[u8]) -> u32 {
-    let words = window
-        .as_chunks()
-        .0
-        .iter()
-        .map(|word| u64::from_le_bytes(*word) | CASE_BITS);
-    let products = words.zip(key).map(|(word, key)| word.wrapping_mul(key));
-    (products.fold(0, u64::wrapping_add) >> 32) as u32
+    let (words, _) = window.as_chunks();
+    let mut sum: u64 = 0;
+    // Without link-time optimisation, `zip` would cost a call for each sample.
+    for (index, word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(*word) | CASE_BITS;
+        sum = sum.wrapping_add(word.wrapping_mul(key[index]));
+    }
+    (sum >> 32) as u32
 }
 
 #[test]
