@@ -146,3 +146,24 @@ fn an_origin_that_cannot_be_verified_or_reached_gets_nothing_and_the_run_learns_
     );
     assert_eq!(origin.take_one().header("host"), "other.test");
 }
+
+#[test]
+fn the_nodes_hosts_and_dns_servers_may_change_under_a_run() {
+    let world = world();
+    world.origin();
+    world.configure("dns: {timeout: 1s}");
+    world.policy(POLICY);
+    world.write("hosts", "");
+    world.write("resolv.conf", "nameserver 127.0.0.9\n");
+    world.sh("mount --bind ../hosts /etc/hosts; mount --bind ../resolv.conf /etc/resolv.conf");
+    world.dns_server(|_, _| Some(vec![[127, 0, 0, 5].into()]));
+    let mut client = RawClient::start(&world);
+    assert_ne!(client.get("listed.wild.test", "/ok")["status"], 200);
+
+    world.write("hosts", "127.0.0.5 listed.wild.test\n");
+    assert_eq!(client.get("listed.wild.test", "/ok")["status"], 200);
+    assert_ne!(client.get("served.wild.test", "/ok")["status"], 200);
+
+    world.write("resolv.conf", "# Another network.\nnameserver 127.0.0.1\n");
+    assert_eq!(client.get("served.wild.test", "/ok")["status"], 200);
+}

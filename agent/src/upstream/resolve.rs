@@ -1,8 +1,10 @@
 //! Resolving the host of an allowed request, within a deadline.
 
 use std::{
+    fs,
     net::{IpAddr, SocketAddr},
-    time::Duration,
+    os::unix::fs::MetadataExt,
+    time::{Duration, SystemTime},
 };
 
 use hickory_resolver::{
@@ -10,6 +12,7 @@ use hickory_resolver::{
     config::{LookupIpStrategy, NameServerConfig, ResolverConfig},
     net::{NetError, runtime::TokioRuntimeProvider},
 };
+use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,21 +24,65 @@ use crate::{
 /// The detail of the error for a name that the node's DNS servers do not know.
 pub const NO_ADDRESS: &str = "no address";
 
+/// What the DNS client reads, once, as it is built. A laptop's change with its network.
+const SYSTEM_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
+
 /// The DNS client with which Postern looks up origins.
 pub struct Resolver {
-    /// An error is kept until a name is looked up, so a machine without DNS still serves origins
-    /// that have fixed addresses.
-    client: Result<TokioResolver, NetError>,
+    servers: Vec<SocketAddr>,
     deadline: Duration,
+    built: Mutex<Option<BuiltClient>>,
+}
+
+/// A DNS client, and the state of the [`SYSTEM_FILES`] just before it read them.
+struct BuiltClient {
+    client: TokioResolver,
+    stamps: [Option<FileStamp>; 2],
+}
+
+/// What changes when a file is written or replaced.
+#[derive(PartialEq, Eq)]
+struct FileStamp {
+    inode: u64,
+    size: u64,
+    modified_at: SystemTime,
+}
+
+impl FileStamp {
+    fn of(path: &str) -> Option<Self> {
+        let metadata = fs::metadata(path).ok()?;
+        Some(Self {
+            inode: metadata.ino(),
+            size: metadata.len(),
+            modified_at: metadata.modified().ok()?,
+        })
+    }
 }
 
 impl Resolver {
     /// With no `servers`, uses those of `/etc/resolv.conf`.
     pub fn new(servers: &[SocketAddr], deadline: Duration) -> Self {
-        Self {
-            client: build_client(servers, deadline),
+        let resolver = Self {
+            servers: servers.to_vec(),
             deadline,
+            built: Mutex::default(),
+        };
+        // A machine without DNS still serves origins that have fixed addresses. A look-up tries
+        // again, and reports the error.
+        let _ = resolver.current_client();
+        resolver
+    }
+
+    fn current_client(&self) -> Result<TokioResolver, NetError> {
+        let stamps = SYSTEM_FILES.map(FileStamp::of);
+        let mut built = self.built.lock();
+        if let Some(built) = &*built
+            && built.stamps == stamps
+        {
+            return Ok(built.client.clone());
         }
+        let client = build_client(&self.servers, self.deadline)?;
+        Ok(built.insert(BuiltClient { client, stamps }).client.clone())
     }
 
     /// The look-up runs on `runtime`, as all runs share the client's own tasks.
@@ -44,10 +91,8 @@ impl Resolver {
         name: &DnsName,
         runtime: &Handle,
     ) -> Result<Vec<IpAddr>, ProxyError> {
-        let client = match &self.client {
-            Ok(client) => client.clone(),
-            Err(error) => return Err(ProxyError::because(ErrorCode::DnsFailed, error)),
-        };
+        let client = self.current_client();
+        let client = client.map_err(|error| ProxyError::because(ErrorCode::DnsFailed, error))?;
         // The final dot keeps the node's search domains from being tried.
         let absolute_name = format!("{}.", name.as_str());
         let task = runtime.spawn(async move { client.lookup_ip(absolute_name).await });
