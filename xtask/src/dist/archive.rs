@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-use super::{VERSION, platform::Platform};
+use super::{VERSION, platform::Platform, support_files};
 use crate::image::REPRODUCIBLE_TAR;
 
 pub fn write(
@@ -18,12 +18,8 @@ pub fn write(
 ) -> Result<()> {
     let name = format!("postern-{VERSION}-{}-linux", platform.machine());
     let folder = sh.create_dir(scratch.join(&name))?;
-    cmd!(
-        sh,
-        "cp -rL README.md SECURITY.md CONTRIBUTING.md LICENSE docs deploy {binary} {share} {folder}"
-    )
-    .quiet()
-    .run()?;
+    cmd!(sh, "cp -r {binary} {share} {folder}").quiet().run()?;
+    support_files::copy_manual(sh, &folder)?;
 
     let file = output.join(format!("{name}.tar.gz"));
     cmd!(

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
-use super::{VERSION, platform::Platform};
+use super::{VERSION, platform::Platform, support_files};
 
 const SCRIPTS: [&str; 3] = ["postinst", "prerm", "postrm"];
 
@@ -22,12 +22,7 @@ pub fn write(
     sh.copy_file(binary, sh.create_dir(usr.join("bin"))?)?;
     cmd!(sh, "cp -r {share} {usr}").quiet().run()?;
     let manual = sh.create_dir(usr.join("share/doc/postern"))?;
-    cmd!(
-        sh,
-        "cp -rL README.md SECURITY.md CONTRIBUTING.md docs deploy {manual}"
-    )
-    .quiet()
-    .run()?;
+    support_files::copy_manual(sh, &manual)?;
     sh.copy_file("LICENSE", manual.join("copyright"))?;
     let unit = sh.read_file("deploy/systemd/postern.service")?;
     sh.write_file(

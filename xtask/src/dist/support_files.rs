@@ -1,4 +1,4 @@
-//! The man pages and the shell completions, which the binary writes from its own definition.
+//! What is shipped beside the binary: the manual, the man pages and the shell completions.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +14,25 @@ const COMPLETIONS: [(&str, &str); 3] = [
     ("zsh", "zsh/vendor-completions/_postern"),
 ];
 
-/// Returns a folder named `share`, laid out as `/usr/share` is.
+/// The manual, and all that it links to.
+const MANUAL: [&str; 7] = [
+    "README.md",
+    "SECURITY.md",
+    "CONTRIBUTING.md",
+    "LICENSE",
+    "docs",
+    "deploy",
+    "agent/src/profiles/data",
+];
+
+pub fn copy_manual(sh: &Shell, folder: &Path) -> Result<()> {
+    Ok(cmd!(sh, "cp -rL --parents {MANUAL...} {folder}")
+        .quiet()
+        .run()?)
+}
+
+/// Has the binary write its man pages and completions. Returns a folder named `share`, laid out
+/// as `/usr/share` is.
 pub fn write(sh: &Shell, platform: Platform, binary: &Path, folder: &Path) -> Result<PathBuf> {
     let share = folder.join("share");
     for (shell, path) in COMPLETIONS {
