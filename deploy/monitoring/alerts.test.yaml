@@ -17,6 +17,7 @@ tests:
       - {series: 'postern_lock_repairs_total{instance="a"}', values: 0x29 1x20}
       - {series: 'postern_audit_failing_logs{instance="a"}', values: 0x39 1x10}
       - {series: 'postern_runs{instance="a",state="held"}', values: 0x39 1x10}
+      - {series: 'postern_config_loaded{instance="a"}', values: 1x39 0x10}
       - {series: 'postern_build_info{instance="b",job="postern"}', values: 1x39}
       - {series: 'up{instance="b",job="postern"}', values: 1x39 0x10}
       - {series: 'up{instance="c",job="other"}', values: 0x50}
@@ -40,6 +41,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="PosternAuditFailing"}', value: 1}
           - {labels: '{alertname="PosternRunHeld"}', value: 1}
+          - {labels: '{alertname="PosternConfigNotLoaded"}', value: 1}
           - {labels: '{alertname="PosternDown"}', value: 1}
   - name: a pod with no usable policy fires an alert, and a new or unclaimed pod does not
     interval: 1m

@@ -86,6 +86,12 @@ groups:
         annotations:
           summary: A call on {{ $labels.instance }} waited for a person, and the webhook could not be told.
           description: The daemon's log gives the cause.
+      - alert: PosternConfigNotLoaded
+        expr: postern_config_loaded == 0
+        labels: {severity: warning}
+        annotations:
+          summary: Postern on {{ $labels.instance }} refused its new configuration, and enforces the old one.
+          description: The daemon's log gives the cause.
       - alert: PosternDown
         expr: up == 0 and on (job, instance) last_over_time(postern_build_info[1d])
         for: 2m

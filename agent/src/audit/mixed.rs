@@ -15,12 +15,18 @@ use super::{
     read::Lines,
     record::LogName,
 };
+use crate::text::Name;
 
 /// The error of a read from a copy that does not hold exactly one log of the run.
 #[derive(Debug, thiserror::Error)]
 pub enum NotOneLog {
     #[error("the file has no record of the run `{0}`, as UTF-8 with one record on each line")]
     Missing(String),
+    #[error(
+        "the file has no record of the run `{run}`, but has a run with that id in another \
+         workspace: add --workspace {workspace}"
+    )]
+    InOtherWorkspace { run: String, workspace: Name },
     #[error(
         "the file has more than one first record of a run `{0}`: if the id was used again or on \
          another node, give a copy of only one log"
@@ -33,6 +39,8 @@ pub enum NotOneLog {
 pub struct OneRun<R> {
     lines: Lines<R>,
     run: String,
+    /// The workspace of the first other run that has the same id.
+    namesake_workspace: Option<Name>,
     /// Whether the source may still grow, so that its last line may yet be completed.
     is_growing: bool,
     current: Cursor<Vec<u8>>,
@@ -49,6 +57,7 @@ impl<R: Read> OneRun<R> {
         Self {
             lines: Lines::new(source),
             run: run.to_string(),
+            namesake_workspace: None,
             is_growing,
             current: Cursor::default(),
             picked: HashSet::new(),
@@ -75,6 +84,9 @@ impl<R: Read> OneRun<R> {
                 return Ok([record, b"\n"].concat());
             }
             self.has_skipped = true;
+            if self.picked.is_empty() && self.namesake_workspace.is_none() {
+                self.namesake_workspace = workspace_of_namesake(&self.run, line);
+            }
         }
         if self.is_growing {
             return Ok(Vec::new());
@@ -85,11 +97,30 @@ impl<R: Read> OneRun<R> {
             Some(whole) if chain::split(whole).is_some() => Ok([whole, b"\n"].concat()),
             Some(cut_short) => Ok(cut_short.to_vec()),
             None if self.has_skipped && self.picked.is_empty() => {
-                Err(io::Error::other(NotOneLog::Missing(self.run.clone())))
+                Err(io::Error::other(self.missing()))
             }
             None => Ok(Vec::new()),
         }
     }
+
+    fn missing(&self) -> NotOneLog {
+        let run = self.run.clone();
+        match self.namesake_workspace.clone() {
+            Some(workspace) => NotOneLog::InOtherWorkspace { run, workspace },
+            None => NotOneLog::Missing(run),
+        }
+    }
+}
+
+/// The workspace that `line` names, if it is a record of a run with the id of `run`.
+fn workspace_of_namesake(run: &str, line: &[u8]) -> Option<Name> {
+    let start = memmem::find(line, LINE_START.as_bytes())?;
+    let head = Head::parse(&line[start..])?;
+    let (workspace, id) = head.run.split_once('/')?;
+    if Some(id) != run.rsplit('/').next() {
+        return None;
+    }
+    workspace.parse().ok()
 }
 
 fn record_of<'a>(run: &str, line: &'a [u8]) -> Option<&'a [u8]> {

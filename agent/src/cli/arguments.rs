@@ -5,8 +5,9 @@ use std::{path, path::PathBuf};
 use anyhow::Result;
 use clap::Args;
 
+use super::{client::Client, output::print_notice};
 use crate::{
-    config::Config,
+    config::{Config, DEFAULT_SOCKET},
     rules::parameters::{BadParameters, Parameters},
     text::quoted,
 };
@@ -32,6 +33,27 @@ impl PathArguments {
         config.state_dir = path::absolute(self.state_dir.as_ref().unwrap_or(&config.state_dir))?;
         config.socket = path::absolute(self.socket.as_ref().unwrap_or(&config.socket))?;
         Ok(config)
+    }
+
+    /// For a command that needs only the daemon. A mistake in the configuration file, which the
+    /// daemon has not taken up, must not keep anyone from revoking a run.
+    pub fn daemon_client(&self) -> Result<Client> {
+        let error = match self.load_config() {
+            Ok(config) => return Ok(Client::new(&config)),
+            Err(error) => error,
+        };
+        let socket = match &self.socket {
+            Some(socket) => socket.clone(),
+            None if self.config.is_none() => DEFAULT_SOCKET.into(),
+            // Another file is most likely another daemon's.
+            None => return Err(error),
+        };
+        print_notice(&format!(
+            "warning: the configuration cannot be used, and `postern daemon --check` says why. \
+             Trying the daemon at {}",
+            socket.display()
+        ));
+        Ok(Client::at(socket))
     }
 }
 

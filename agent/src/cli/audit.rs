@@ -40,7 +40,7 @@ pub enum Command {
     Show(show::Arguments),
     /// Find records across runs, or total their bytes, tokens and cost
     Search(Box<search::Arguments>),
-    /// Check a log, or all (exit 0 sealed and intact, 1 tampered, 3 intact but unsealed)
+    /// Check a log, or all (exit 0 sealed and intact, 1 tampered, 2 unreadable, 3 intact but unsealed)
     Verify(verify::Arguments),
     /// Say what a run pushed, opened, spent, changed and was refused
     Summary {

@@ -19,7 +19,10 @@ use tokio::net::UnixStream;
 
 use crate::{
     config::{Config, DefinesCredentials, DocumentFile, read_document},
-    daemon::api::{ApprovalServerAddress, AuditPage, Nothing, OPERATOR_HEADER, Problem, Trust},
+    daemon::api::{
+        ApprovalServerAddress, AuditPage, Nothing, OPERATOR_HEADER, Problem, Trust,
+        WORKSPACE_HEADER,
+    },
     document::{self, InvalidDocument},
     text::{ESCAPED_IN_QUERY, Name},
 };
@@ -30,23 +33,34 @@ pub struct Client {
     socket: PathBuf,
     /// The operator on whose behalf root calls an approval server.
     operator: Option<Name>,
+    /// The workspace to act in, if not the caller's own.
+    workspace: Option<Name>,
 }
 
 impl Client {
     /// A client of the daemon.
     pub fn new(config: &Config) -> Self {
+        Self::at(config.socket.clone())
+    }
+
+    pub fn at(socket: PathBuf) -> Self {
         Self {
-            socket: config.socket.clone(),
+            socket,
             operator: None,
+            workspace: None,
         }
+    }
+
+    pub fn in_workspace(self, workspace: Option<Name>) -> Self {
+        Self { workspace, ..self }
     }
 
     /// A client of a run that has no daemon. It works only for as long as `address` is alive.
     pub fn for_approval_server(address: &ApprovalServerAddress, config: &Config) -> Self {
         let operator = config.local_operator();
         Self {
-            socket: address.path(),
             operator: operator.map(|operator| operator.name.clone()),
+            ..Self::at(address.path())
         }
     }
 
@@ -90,6 +104,9 @@ impl Client {
         }
         if let Some(operator) = &self.operator {
             builder = builder.header(OPERATOR_HEADER, operator.as_str());
+        }
+        if let Some(workspace) = &self.workspace {
+            builder = builder.header(WORKSPACE_HEADER, workspace.as_str());
         }
         if let Ok(token) = std::env::var("POSTERN_TOKEN") {
             builder = builder.header(header::AUTHORIZATION, format!("Bearer {}", token.trim()));

@@ -12,7 +12,6 @@ use super::{
     output::{print_json, print_line},
 };
 use crate::{
-    config::Config,
     daemon::api::{Nothing, SetCredential},
     policy::spec::CredentialSpec,
     runs::SharedCredential,
@@ -32,8 +31,7 @@ pub enum Command {
     Rm { name: Name },
 }
 
-pub fn credential(command: &Command, config: &Config) -> Result<()> {
-    let client = Client::new(config);
+pub fn credential(command: &Command, client: Client) -> Result<()> {
     match command {
         Command::Set { name, file } => set(&client, name, file),
         Command::List(format) => list(&client, format),

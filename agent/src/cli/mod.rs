@@ -197,12 +197,12 @@ fn dispatch(command: Command, paths: &PathArguments) -> Result<u8> {
         }
         Command::Daemon { .. } => daemon::serve(&start_runtime()?, config, None)?,
         Command::Attach(arguments) => runs::attach(&arguments, &config()?)?,
-        Command::Runs(arguments) => runs::runs(&arguments, &config()?)?,
-        Command::Revoke(arguments) => runs::revoke(&arguments, &config()?)?,
+        Command::Runs(arguments) => runs::runs(&arguments, paths.daemon_client()?)?,
+        Command::Revoke(arguments) => runs::revoke(&arguments, paths.daemon_client()?)?,
         Command::Allow(arguments) => allow::allow(&arguments, &config()?)?,
         Command::Approvals(arguments) => approvals::approvals(&arguments, &config()?)?,
-        Command::Secret(command) => secrets::secret(&command, &config()?)?,
-        Command::Credential(command) => credentials::credential(&command, &config()?)?,
+        Command::Secret(command) => secrets::secret(&command, paths.daemon_client()?)?,
+        Command::Credential(command) => credentials::credential(&command, paths.daemon_client()?)?,
     }
     Ok(exit_status::SUCCESS)
 }

@@ -139,8 +139,8 @@ fn no_policy(program: Option<&OsStr>) -> BadParameters {
         ));
     }
     lines.push(
-        "say what the run may reach, with --with PRESET, --policy FILE or --profile NAME. A policy \
-         in the working directory is never loaded unasked"
+        "say what the run may reach, with --with PRESET, --policy FILE or --profile NAME, before \
+         the command. A policy in the working directory is never loaded unasked"
             .into(),
     );
     BadParameters(lines)

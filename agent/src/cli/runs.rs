@@ -60,6 +60,9 @@ pub struct RunsArguments {
     /// Also list runs whose cgroup is gone
     #[arg(long, conflicts_with = "id")]
     all: bool,
+    /// As root, look in this workspace, such as a user's `user-NAME`
+    #[arg(long, value_name = "NAME")]
+    workspace: Option<Name>,
     #[command(flatten)]
     format: FormatArguments,
 }
@@ -73,6 +76,9 @@ pub struct RevokeArguments {
     /// Your reason, which goes in the audit log
     #[arg(long)]
     reason: Option<String>,
+    /// As root, look in this workspace, such as a user's `user-NAME`
+    #[arg(long, value_name = "NAME")]
+    workspace: Option<Name>,
 }
 
 pub fn attach(arguments: &AttachArguments, config: &Config) -> Result<()> {
@@ -123,8 +129,8 @@ fn is_made_again_at_each_start(cgroup: &Path) -> bool {
     words.any(is_generated_id)
 }
 
-pub fn runs(arguments: &RunsArguments, config: &Config) -> Result<()> {
-    let client = Client::new(config);
+pub fn runs(arguments: &RunsArguments, client: Client) -> Result<()> {
+    let client = client.in_workspace(arguments.workspace.clone());
     let Some(id) = &arguments.id else {
         return list(&client, arguments);
     };
@@ -199,8 +205,8 @@ fn state_label(run: &RunInfo) -> &str {
 }
 
 /// Tries every id before it reports a failure.
-pub fn revoke(arguments: &RevokeArguments, config: &Config) -> Result<()> {
-    let client = Client::new(config);
+pub fn revoke(arguments: &RevokeArguments, client: Client) -> Result<()> {
+    let client = client.in_workspace(arguments.workspace.clone());
     let request = Revoke {
         reason: arguments.reason.clone(),
     };

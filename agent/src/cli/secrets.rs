@@ -17,7 +17,6 @@ use super::{
     output::{print_json, print_line, print_notice},
 };
 use crate::{
-    config::Config,
     credentials::{Secret, StoredSecret},
     daemon::api::{Nothing, Rotation, SetSecret},
     text::{self, Name},
@@ -36,8 +35,7 @@ pub enum Command {
     RotateKey,
 }
 
-pub fn secret(command: &Command, config: &Config) -> Result<()> {
-    let client = Client::new(config);
+pub fn secret(command: &Command, client: Client) -> Result<()> {
     match command {
         Command::Set { name } => set(&client, name),
         Command::List(format) => list(&client, format),

@@ -40,6 +40,18 @@ impl Operator {
         read_all(&ConfigSpec::default(), &mut Diagnostics::default()).pop()
     }
 
+    /// This operator as a guest in `workspace`, who can only look and switch things off.
+    pub fn into_auditor_of(mut self, workspace: Name) -> Self {
+        let ceiling = Role::Auditor.permissions();
+        self.permissions.retain(|held| ceiling.contains(held));
+        Self {
+            workspace,
+            role: Role::Auditor,
+            tool_permissions: Vec::new(),
+            ..self
+        }
+    }
+
     pub fn has_permission(&self, permission: Permission) -> bool {
         self.permissions.contains(&permission)
     }

@@ -10,14 +10,18 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use tokio::{
     runtime::Runtime,
     signal::unix::{Signal, SignalKind, signal},
 };
 
 use super::{
-    api, approval_webhook, maintenance, monitoring, sockets, source::RunSource, state::Daemon,
+    api, approval_webhook, maintenance, monitoring,
+    reload::{ReloadOutcome, reload},
+    sockets,
+    source::RunSource,
+    state::Daemon,
 };
 use crate::{
     config::Config,
@@ -65,17 +69,13 @@ pub fn serve(
     tracing::info!(socket = %config.socket.display(), runs, "serving");
 
     while runtime.block_on(signals.next()) == SignalAction::Reload {
-        let reloaded = load_config().and_then(|config| reload(&daemon, config));
-        daemon.metrics.config_loaded.set(reloaded.is_ok().into());
-        match reloaded {
-            Ok(()) => tracing::info!("the configuration is reloaded"),
-            Err(error) => tracing::error!("the old configuration stays: {error:#}"),
-        }
+        reload(&daemon, load_config());
     }
 
     drain(&daemon);
     fs::remove_file(&config.socket)?;
     files::if_present(fs::remove_file(config.sandbox_socket()))?;
+    files::if_present(fs::remove_file(ReloadOutcome::path(&config)))?;
     Ok(())
 }
 
@@ -124,33 +124,6 @@ fn lock_state_dir(folder: &Path) -> Result<File> {
         thread::sleep(STATE_LOCK_RETRY_INTERVAL);
     }
     bail!("another daemon is using {}", folder.display())
-}
-
-fn reload(daemon: &Daemon, new: Config) -> Result<()> {
-    let node = &daemon.node;
-    let _changes_guard = node.changes.lock();
-    ensure!(
-        !needs_restart(&node.config(), &new),
-        "stateDir, socket, masterKeyFile, metrics, maxPolicyMetrics, dns.standInRange, \
-         assistant.listen, audit.stdout and audit.checkpointFile change only with a restart"
-    );
-    node.reconfigure(new)?;
-    let config = node.config();
-    sockets::set_permissions(&config.socket, &config)?;
-    files::if_present(sockets::set_permissions(&config.sandbox_socket(), &config))?;
-    Ok(())
-}
-
-fn needs_restart(old: &Config, new: &Config) -> bool {
-    old.state_dir != new.state_dir
-        || old.socket != new.socket
-        || old.master_key_file != new.master_key_file
-        || old.metrics != new.metrics
-        || old.max_policy_metrics != new.max_policy_metrics
-        || old.stand_ins != new.stand_ins
-        || old.assistant.listen != new.assistant.listen
-        || old.audit.stdout != new.audit.stdout
-        || old.audit.checkpoint_file != new.audit.checkpoint_file
 }
 
 /// Gives open streams time to finish, and then stops serving. Every run stays locked, for the next

@@ -15,6 +15,7 @@ mod metrics;
 mod monitoring;
 mod operator_log;
 mod policy_metrics;
+mod reload;
 mod retention;
 mod sockets;
 mod source;
@@ -22,4 +23,5 @@ mod state;
 mod tcp_server;
 
 pub use lifecycle::serve;
+pub use reload::ReloadOutcome;
 pub use source::{PodState, RunSource};

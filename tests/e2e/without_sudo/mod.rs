@@ -1,5 +1,6 @@
 //! `postern run` for an ordinary user, whose sandbox the daemon starts.
 
+mod oversight;
 mod rights;
 mod secrets;
 mod setup;

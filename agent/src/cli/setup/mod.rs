@@ -6,7 +6,7 @@ mod program;
 mod readable_files;
 mod service;
 
-use std::path::PathBuf;
+use std::{fs::File, path::PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -46,10 +46,23 @@ pub fn setup(arguments: &Arguments, paths: &PathArguments) -> Result<()> {
     }
     let config = paths.load_config()?;
     print_line(service::start(&config)?)?;
+    check_can_read(&user, &config)?;
     print_line(format!(
         "{} can now run agents without sudo, as in: postern run claude",
         user.name
     ))
+}
+
+/// The user's own `postern run` reads the configuration too.
+fn check_can_read(user: &User, config: &Config) -> Result<()> {
+    let Some(file) = &config.file else {
+        return Ok(());
+    };
+    let opened = user.act(|| Ok(File::open(file)?));
+    opened.map(drop).with_context(|| {
+        let file = file.display();
+        format!("{} cannot run agents until they may read {file}", user.name)
+    })
 }
 
 /// Returns the file that it wrote.

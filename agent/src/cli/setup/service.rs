@@ -3,13 +3,12 @@
 use std::{
     fs,
     fs::File,
-    io,
     os::unix::{
         fs::{MetadataExt, OpenOptionsExt},
         net::UnixStream,
         process::CommandExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -25,8 +24,9 @@ use rustix::{
 
 use super::program::{INSTALLED_PROGRAM, RootsProgram};
 use crate::{
-    cli::client::Client,
+    cli::{client::Client, output::print_line},
     config::{Config, DEFAULT_FILE, DEFAULT_SOCKET, DEFAULT_STATE_DIR},
+    daemon::ReloadOutcome,
     files,
 };
 
@@ -39,22 +39,29 @@ const SYSTEMD_RUNTIME_FOLDER: &str = "/run/systemd/system";
 /// Longer than a daemon's default `drain`.
 const TIMEOUT: Duration = Duration::from_secs(40);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-/// A daemon reloads within milliseconds of the signal, and has no way to say that it has.
-const RELOAD_DELAY: Duration = Duration::from_millis(300);
 
 /// Returns a sentence about the daemon, once it is listening.
 pub fn start(config: &Config) -> Result<String> {
     umask(Mode::from_raw_mode(0o022));
     let program = RootsProgram::choose()?;
     program.install()?;
+    if program.needs_copy() {
+        print_line(format!("the program is now in {}", program.path.display()))?;
+    }
     let program = program.path;
     let running = running_daemon(config);
     if let Some(pid) = running
         && is_running_program(pid, &program)
     {
-        kill_process(pid, Signal::HUP)?;
-        thread::sleep(RELOAD_DELAY);
-        return Ok("the daemon is running, and has reloaded its configuration".into());
+        match reload(pid, config)? {
+            ReloadOutcome::Reloaded => {
+                return Ok("the daemon is running, and has reloaded its configuration".into());
+            }
+            ReloadOutcome::NeedsRestart => print_line("the new configuration needs a restart")?,
+            ReloadOutcome::Failed(cause) => {
+                bail!("the daemon keeps its old configuration: {cause}")
+            }
+        }
     }
 
     let has_default_paths = config
@@ -75,11 +82,25 @@ pub fn start(config: &Config) -> Result<String> {
         let is_gone = wait_until(|| Ok(running_daemon(config).is_none()))?;
         ensure!(is_gone, "the daemon that was running did not stop");
     }
-    let log = start_detached(&program, config)?;
+    let log = config.state_dir.join("daemon.log");
+    let pid = start_detached(&program, config, &log)?;
     Ok(format!(
-        "the daemon is running, and logs to {}. It is no service, so run this again after a reboot",
+        "the daemon is running as process {pid}, and logs to {}. It is no service, so run this \
+         again after a reboot",
         log.display()
     ))
+}
+
+fn reload(pid: Pid, config: &Config) -> Result<ReloadOutcome> {
+    // This may be left from an earlier reload.
+    let _ = ReloadOutcome::take(config);
+    kill_process(pid, Signal::HUP)?;
+    let mut outcome = None;
+    wait_until(|| {
+        outcome = ReloadOutcome::take(config)?;
+        Ok(outcome.is_some())
+    })?;
+    outcome.context("the daemon has not said whether it reloaded its configuration: see its log")
 }
 
 pub fn running_daemon(config: &Config) -> Option<Pid> {
@@ -118,15 +139,14 @@ fn start_under_systemd(program: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Returns the path of the daemon's log.
-fn start_detached(program: &Path, config: &Config) -> Result<PathBuf> {
+/// Returns the daemon's process id.
+fn start_detached(program: &Path, config: &Config, log_path: &Path) -> Result<u32> {
     files::create_private_dir(&config.state_dir)?;
-    let path = config.state_dir.join("daemon.log");
     let log = File::options()
         .append(true)
         .create(true)
         .mode(0o600)
-        .open(&path)?;
+        .open(log_path)?;
     let mut command = Command::new(program);
     command
         .arg("daemon")
@@ -146,12 +166,12 @@ fn start_detached(program: &Path, config: &Config) -> Result<PathBuf> {
     }
     let mut daemon = command.spawn().context("cannot start the daemon")?;
 
-    let see_log = format!("{} says why", path.display());
+    let see_log = format!("{} says why", log_path.display());
     wait_until(|| Ok(is_listening(config) || daemon.try_wait()?.is_some()))?;
     if !is_listening(config) {
         bail!("the daemon did not start: {see_log}");
     }
-    Ok(path)
+    Ok(daemon.id())
 }
 
 fn wait_until_listening(config: &Config, advice: &str) -> Result<()> {
@@ -169,7 +189,7 @@ fn is_listening(config: &Config) -> bool {
 }
 
 /// Returns false if `is_done` is still false after [`TIMEOUT`].
-fn wait_until(mut is_done: impl FnMut() -> io::Result<bool>) -> io::Result<bool> {
+fn wait_until(mut is_done: impl FnMut() -> Result<bool>) -> Result<bool> {
     let deadline = Instant::now() + TIMEOUT;
     while !is_done()? {
         if Instant::now() > deadline {

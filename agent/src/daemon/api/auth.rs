@@ -3,7 +3,7 @@
 //! There is no service identity: every call is some operator's.
 
 use axum::{extract::connect_info::Connected, serve::IncomingStream};
-use http::{HeaderMap, header::AUTHORIZATION};
+use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
 use procfs::{ProcError, process::Process};
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
@@ -12,8 +12,11 @@ use super::problem::{Problem, ProblemCode};
 use crate::{
     config::{Operator, Permission},
     runs::Node,
-    text,
+    text::{self, Name},
 };
+
+/// The HTTP header with which root names the workspace that it acts in.
+pub const WORKSPACE_HEADER: &str = "postern-workspace";
 
 /// The process at the other end of a Unix socket, as the kernel reports it.
 #[derive(Clone)]
@@ -47,9 +50,40 @@ impl Peer {
 /// Identifies a caller on the Unix socket: by its token if it sends one, and otherwise by its uid.
 pub fn authenticate(peer: &Peer, headers: &HeaderMap, node: &Node) -> Result<Operator, Problem> {
     require_outside_runs(peer, node)?;
-    if headers.contains_key(AUTHORIZATION) {
-        return authenticate_token(headers, node);
+    let operator = if headers.contains_key(AUTHORIZATION) {
+        authenticate_token(headers, node)?
+    } else {
+        authenticate_uid(peer, node)?
+    };
+    match headers.get(WORKSPACE_HEADER) {
+        Some(workspace) => enter_workspace(operator, workspace, node),
+        None => Ok(operator),
     }
+}
+
+/// Root can read any workspace's files and kill its processes anyway. This lets it stop a run
+/// cleanly, and on the record.
+fn enter_workspace(
+    operator: Operator,
+    header: &HeaderValue,
+    node: &Node,
+) -> Result<Operator, Problem> {
+    let name = header.to_str().unwrap_or_default().parse::<Name>();
+    let workspace = name.map_err(|error| ProblemCode::Invalid.with_message(error))?;
+    if workspace == operator.workspace {
+        return Ok(operator);
+    }
+    if operator.uid != Some(0) {
+        return Err(ProblemCode::Forbidden.with_message("only root may name another workspace"));
+    }
+    if !node.stores.state_dir.all_workspaces()?.contains(&workspace) {
+        let message = format!("the workspace `{workspace}` has had no run");
+        return Err(ProblemCode::NotFound.with_message(message));
+    }
+    Ok(operator.into_auditor_of(workspace))
+}
+
+fn authenticate_uid(peer: &Peer, node: &Node) -> Result<Operator, Problem> {
     let config = node.config();
     let mut operators = config.operators.iter();
     operators

@@ -25,6 +25,7 @@ mod server;
 mod types;
 
 pub use approval_server::{ApprovalServer, ApprovalServerAddress, OPERATOR_HEADER};
+pub use auth::WORKSPACE_HEADER;
 pub use logs::{LogPiece, Logs};
 pub use problem::{Problem, ProblemCode};
 pub use refusals::{AllowRefusal, AllowedRule, RefusalInfo, RunRefusals};

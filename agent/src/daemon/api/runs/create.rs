@@ -96,7 +96,8 @@ fn existing_run(call: &Call, id: &Name, fingerprint: &str) -> Result<RunInfo, Pr
     {
         return Ok(found.info);
     }
-    Err(ProblemCode::Conflict.with_message(format!("there is already a different run `{id}`")))
+    let message = format!("there is already a different run `{id}`: choose another id");
+    Err(ProblemCode::Conflict.with_message(message))
 }
 
 /// The answer to a call whose process could not be enrolled.
