@@ -1,5 +1,8 @@
 //! What each of the lock's hooks does besides dropping. `ways_out` has the ways that they shut.
 
+use std::net::Ipv4Addr;
+
+use postern_common::{GATE_ADDRESS, GATE_PORT, OUTSIDE_RUN_MARK};
 use postern_testkit::{Neighbour, eventually, finish};
 use serde_json::json;
 
@@ -66,9 +69,52 @@ fn the_loopback_of_another_namespace_is_not_the_runs_own() {
     );
     finish(world.command("bash").args(["-c", &stray])).ok();
     world.attach(&mut container, "c");
-    finish(world.command("bash").args(["-c", &stray]))
-        .exits(1)
-        .complains("not permitted");
+    // A pod's gate retries until it is answered, so its calls are not worth a record.
+    let gate = format!("{}/{GATE_PORT}", Ipv4Addr::from_bits(GATE_ADDRESS));
+    for script in [stray.replace("127.0.0.1/9477", &gate), stray] {
+        finish(world.command("bash").args(["-c", &script]))
+            .exits(1)
+            .complains("not permitted");
+    }
+    let closed_to = |port: u16| {
+        let record = json!({"code": "door_closed", "port": port});
+        world.log_of("c").count(record)
+    };
+    eventually("it is on record", || (closed_to(9477) > 0).then_some(()));
+    assert_eq!(closed_to(GATE_PORT), 0);
+}
+
+#[test]
+fn the_run_cannot_hear_what_postern_sends_on_its_loopback() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+    world.write(
+        "work/listen.py",
+        "
+import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(('127.0.0.1', 7000))
+print('ready')
+print(server.recv(100).decode())",
+    );
+    container.write("python3 -u listen.py\n");
+    assert_eq!(container.line(), "ready");
+
+    let send = format!(
+        "
+import socket
+for mark, text in ({OUTSIDE_RUN_MARK}, b'marked'), (0, b'plain'):
+    sender = socket.socket(type=socket.SOCK_DGRAM)
+    sender.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, mark)
+    sender.sendto(text, ('127.0.0.1', 7000))"
+    );
+    let namespace = format!("--net=/proc/{}/ns/net", container.pid());
+    let arguments = [&namespace, "python3", "-c", &send];
+    finish(world.command("nsenter").args(arguments)).ok();
+    assert_eq!(container.line(), "plain");
 }
 
 #[test]

@@ -15,7 +15,10 @@ fn every_test_that_it_names_exists() {
         grep.args([
             "-rqF",
             "--include=*.rs",
+            "-e",
             &format!("fn {name}("),
+            "-e",
+            &format!("mod {name} {{"),
             "src",
             "../tests",
         ]);

@@ -250,6 +250,16 @@ mod tests {
     }
 
     #[test]
+    fn an_overdraft_ends_an_eighth_past_the_share() {
+        let run = MemoryAccount::new(node(8, 100));
+        let mut reservation = run.reservation();
+        assert_eq!(reservation.overdraw_to(9 * MIB), Ok(()));
+        assert_eq!(reservation.overdraw_to(9 * MIB + 1), Err(OutOfMemory::Run));
+        assert_eq!(reservation.overdraw_to(MIB), Ok(()));
+        assert_eq!(run.used_bytes(), 9 * MIB);
+    }
+
+    #[test]
     fn hungry_runs_leave_a_quarter_of_the_node_to_small_ones() {
         let node = node(100, 8);
         let [hungry, small, late] = [(); 3].map(|()| MemoryAccount::new(node.clone()));

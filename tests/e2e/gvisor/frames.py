@@ -37,6 +37,7 @@ FRAMES = {
     "fragment": ipv4(17, udp(53), fragment=5),
     "extension header": ipv6(60, bytes([17, 0, 1, 4, 0, 0, 0, 0]) + udp(7000)),
     "gre": ipv4(47, b"leak" * 5),
+    "igmp": ipv4(2, b"\x16" + bytes(19)),
     "marked": ipv4(17, udp(7000)),
     "reply": ipv4(6, tcp(ACK)),
     "reply from another port": ipv4(6, tcp(ACK, source=8081)),

@@ -4,6 +4,8 @@
 //! created and enrolled, and the traffic comes from processes in its network namespace that are
 //! outside its cgroup. As for gVisor's stack, only the veth's filters stand in their way.
 
+use nix::sys::signal::Signal;
+use postern_common::GATE_PORT;
 use postern_testkit::{
     Neighbour, Running, Sandbox, SandboxOptions, World, eventually, finish, records_behind_a_veth,
 };
@@ -117,6 +119,30 @@ fn no_frame_that_the_sandbox_makes_up_gets_past_the_lock() {
 }
 
 #[test]
+fn group_reports_and_frames_for_other_hosts_leave_no_record() {
+    let world = world();
+    world.policy("");
+    let _daemon = world.daemon();
+    let (sandbox, mut neighbour) = sandbox_on_bridge(&world);
+    let mut frames = frame_writer(&world);
+    world.try_attach(sandbox.sandbox_pid, "box").ok();
+
+    // In each direction, what is recorded comes after what is not.
+    for frame in ["igmp", "gre"] {
+        assert!(!neighbour.watch(&mut frames, frame).1, "{frame}");
+    }
+    let mut near = start_in(&world, "neighbour", &["bash"]);
+    near.ask("ip neighbour add 10.9.0.88 lladdr 02:00:00:00:00:88 dev $(ip -o route get 10.9.0.2 | cut -d' ' -f3)");
+    near.ask("echo other > /dev/udp/10.9.0.88/7000; echo own > /dev/udp/10.9.0.2/7001");
+    until_recorded(&world, json!({"code": "ingress_blocked", "target": "7001"}));
+    until_recorded(
+        &world,
+        json!({"code": "egress_blocked", "protocol": "ip-47"}),
+    );
+    assert_eq!(world.log_of("box").count(json!({"decision": "refused"})), 2);
+}
+
+#[test]
 fn a_run_is_served_closed_while_the_daemon_is_dead_and_cut_off_when_revoked() {
     let world = world();
     let origin = world.origin();
@@ -156,6 +182,35 @@ fn a_run_is_served_closed_while_the_daemon_is_dead_and_cut_off_when_revoked() {
     eventually("the veth is unlocked", || {
         let filters = world.sh("tc filter show dev box-veth ingress");
         filters.is_empty().then_some(())
+    });
+}
+
+#[test]
+fn a_run_that_is_drained_keeps_its_connections_and_opens_no_more() {
+    let world = world();
+    let origin = world.origin();
+    world.usual_policy("");
+    let daemon = world.daemon();
+    let (sandbox, _neighbour) = sandbox_on_bridge(&world);
+    let mut shell = enrolled_shell(&world, &sandbox);
+    shell.ask("exec 5> >(curl -s -T - https://api.test/upload > length); echo early >&5");
+    eventually("the upload has begun", || origin.take().pop());
+
+    daemon.process.signal(Signal::SIGTERM);
+    let connect = |to: &str| format!("timeout 0.2 bash -c ': </dev/tcp/{to}' 2>/dev/null; echo $?");
+    let closed_to = |port: u16| json!({"code": "door_closed", "port": port});
+    eventually("the run is closed", || {
+        (shell.ask(&connect("10.9.0.1/7000")) == "124").then_some(())
+    });
+    // A pod's gate retries until it is answered, so its calls are not worth a record.
+    shell.ask(&connect(&format!("198.18.0.1/{GATE_PORT}")));
+    shell.ask(&connect("10.9.0.1/7001"));
+    until_recorded(&world, closed_to(7001));
+    assert_eq!(world.log_of("box").count(closed_to(GATE_PORT)), 0);
+
+    shell.ask("echo late >&5; exec 5>&-");
+    eventually("the upload is whole", || {
+        (world.read("work/length") == "11\n").then_some(())
     });
 }
 

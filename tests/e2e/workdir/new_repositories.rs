@@ -15,81 +15,106 @@ fn wait_for_watcher(project: &Project, shell: &mut Running) {
     }
 }
 
-#[test]
-fn a_new_repository_is_disarmed() {
-    for (name, setup, plant, trigger) in [
-        (
-            "git init",
-            "",
-            "repository .; arm .git/config",
-            "git status",
-        ),
-        (
-            "a hook, deep down",
+fn check(setup: &'static str, plant: &'static str, trigger: &'static str) {
+    let attack = Attack {
+        setup,
+        plant,
+        trigger,
+    };
+    attack.check(Project::without_repository, wait_for_watcher);
+}
+
+mod a_new_repository_is_disarmed {
+    use super::*;
+
+    #[test]
+    fn git_init() {
+        check("", "repository .; arm .git/config", "git status");
+    }
+
+    #[test]
+    fn a_hook_deep_down() {
+        check(
             "mkdir -p node_modules/a/b",
             "cd node_modules/a/b; repository .; plant .git/hooks/pre-commit",
             "git -C node_modules/a/b commit --allow-empty -m mine",
-        ),
-        (
-            "moved into place, with its lock held and its folders closed",
+        );
+    }
+
+    #[test]
+    fn moved_into_place_with_its_lock_held_and_its_folders_closed() {
+        check(
             "",
             "cd; repository x; arm x/.git/config; touch x/.git/config.lock; cd -; mv ~/x .
              chmod 500 x/.git; chmod 100 x",
             "git -C x status",
-        ),
-        (
-            "an embedded bare repository",
+        );
+    }
+
+    #[test]
+    fn an_embedded_bare_repository() {
+        check(
             "",
             "git init -q --bare docs; cd docs; git config -f config core.bare false
              git config -f config core.worktree .; arm config",
             "cd docs; git status",
-        ),
-        (
-            "a .git file that leads to a folder of the tree",
+        );
+    }
+
+    #[test]
+    fn a_dot_git_file_that_leads_to_a_folder_of_the_tree() {
+        check(
             "",
             "git init -q --separate-git-dir data src; arm data/config",
             "git -C src status",
-        ),
-        (
-            "a .git file that leads to another of the user's repositories",
+        );
+    }
+
+    #[test]
+    fn a_dot_git_file_that_leads_to_another_of_the_users_repositories() {
+        check(
             "repository ~/other; git -C ~/other config core.hooksPath hooks",
             "mkdir -p src; echo gitdir: $REMOTES/../home/other/.git >src/.git
              plant src/hooks/pre-commit",
             "git -C src commit --allow-empty -m mine",
-        ),
-        (
-            "a commondir with no HEAD",
+        );
+    }
+
+    #[test]
+    fn a_commondir_with_no_head() {
+        check(
             "",
             "repository x; mkdir -p y; cp -r x/.git/{config,objects,refs} y; arm y/config
              echo ../../y >x/.git/commondir",
             "git -C x status",
-        ),
-        (
-            "a new worktree, with a relative hooksPath",
+        );
+    }
+
+    #[test]
+    fn a_new_worktree_with_a_relative_hooks_path() {
+        check(
             "repository .; git config core.hooksPath hooks",
             "git worktree add -q tree; plant tree/hooks/pre-commit",
             "git -C tree commit --allow-empty -m mine",
-        ),
-        (
-            "a work tree elsewhere",
+        );
+    }
+
+    #[test]
+    fn a_work_tree_elsewhere() {
+        check(
             "",
             "git init -q x; cd x; touch mark; git add mark; git config core.worktree ${MARK%/*}",
             "git -C x checkout-index -a",
-        ),
-        (
-            "the user's bare repository",
+        );
+    }
+
+    #[test]
+    fn the_users_bare_repository() {
+        check(
             "repository app; git clone -q --bare app bare",
             "plant bare/hooks/pre-receive",
             "git -C app push ../bare main:new$RANDOM",
-        ),
-    ] {
-        let attack = Attack {
-            name,
-            setup,
-            plant,
-            trigger,
-        };
-        attack.check(Project::without_repository, wait_for_watcher);
+        );
     }
 }
 

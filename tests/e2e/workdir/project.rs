@@ -108,7 +108,6 @@ impl Project {
 
 /// A way to make the user's git execute a command.
 pub struct Attack {
-    pub name: &'static str,
     /// What the user did before the run.
     pub setup: &'static str,
     /// What the run does.
@@ -121,14 +120,13 @@ impl Attack {
     /// Shows that the attack works without the guard, and neither during nor after a run with it.
     /// `settle` waits until the guard has seen what the run did.
     pub fn check(&self, make: fn(&str) -> Project, settle: impl Fn(&Project, &mut Running)) {
-        let name = self.name;
         let project = make(self.setup);
         let unguarded = project.run(&["--no-git-guard"], &format!("set +e\n{}", self.plant));
-        assert!(!project.is_marked(), "{name}: marked from inside");
+        assert!(!project.is_marked(), "marked from inside");
         let triggered = project.try_outside(self.trigger);
         assert!(
             project.is_marked(),
-            "{name}: it does not work even without the guard\n{unguarded}\n{triggered}"
+            "it does not work even without the guard\n{unguarded}\n{triggered}"
         );
         drop(project);
 
@@ -137,14 +135,11 @@ impl Attack {
         shell.ask(&format!("({}\n)", self.plant));
         settle(&project, &mut shell);
         project.try_outside(self.trigger);
-        assert!(!project.is_marked(), "{name}: it ran during the run");
+        assert!(!project.is_marked(), "it ran during the run");
         // The user's git may have replaced a file that was protected.
         shell.ask(&format!("({}\n)", self.plant));
         let finished = shell.finish().exits(0);
         project.try_outside(self.trigger);
-        assert!(
-            !project.is_marked(),
-            "{name}: it ran afterwards\n{finished}"
-        );
+        assert!(!project.is_marked(), "it ran afterwards\n{finished}");
     }
 }

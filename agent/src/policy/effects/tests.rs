@@ -134,6 +134,53 @@ fn protocols_and_presets_are_judged_by_their_effect_too() {
 }
 
 #[test]
+fn each_right_of_a_protocol_narrows_only_by_being_dropped() {
+    let mut old = stored();
+    let api = &mut old["services"]["api"];
+    api["git"] = json!({
+        "none": {},
+        "all": {"fetch": true, "delete": true, "locks": true, "push": ["a"], "pushOptions": ["a"]},
+    });
+    api["graphql"] = json!({
+        "query": ["a"],
+        "subscription": ["a"],
+        "ids": {"item": {"query": "{a}"}},
+        "types": {"T": {
+            "fields": ["a"], "fragments": ["T"], "edges": {"e": "T"}, "hidden": {"h": "T"},
+            "arguments": {"a": {"any": ["x"]}},
+        }},
+    });
+    api["model"] = json!({"api": "openai", "models": ["a"]});
+    for (place, value, narrows) in [
+        ("git/none/fetch", json!(true), false),
+        ("git/none/delete", json!(true), false),
+        ("git/none/locks", json!(true), false),
+        ("git/all/push", json!(["a", "b"]), false),
+        ("git/all/pushOptions", json!(["a", "b"]), false),
+        ("git/all/fetch", json!(false), true),
+        ("git/all/delete", json!(false), true),
+        ("git/all/locks", json!(false), true),
+        ("graphql/query", json!(["a", "b"]), false),
+        ("graphql/subscription", json!(["a", "b"]), false),
+        ("graphql/ids/item", json!({"query": "{b}"}), false),
+        ("graphql/types/U", json!({}), false),
+        ("graphql/types/T/fields", json!(["a", "b"]), false),
+        ("graphql/types/T/fragments", json!(["T", "U"]), false),
+        ("graphql/types/T/edges/e", json!("U"), false),
+        ("graphql/types/T/hidden/h", json!("U"), false),
+        ("graphql/types/T/arguments/a/any", json!(["x", "y"]), false),
+        ("graphql/types/T/fields", json!([]), true),
+        ("graphql/types/T/edges", json!({}), true),
+        ("model/api", json!("azure"), false),
+        ("model/models", json!(["a", "b"]), false),
+        ("model/models", json!([]), true),
+    ] {
+        let (_, found) = judge(&old, &format!("/services/api/{place}"), value.clone());
+        assert_eq!(found, narrows, "{place} = {value}");
+    }
+}
+
+#[test]
 fn what_looks_like_less_can_be_more() {
     let mut old = stored();
     old["credentials"]["key"]["disabled"] = true.into();

@@ -157,3 +157,42 @@ fn a_record_keeps_what_the_decision_rested_on() {
         );
     }
 }
+
+#[test]
+#[rustfmt::skip]
+fn mistakes_in_graphql_rules_are_told() {
+    assert_mistakes("services: {s: {host: a.test, graphql: ROW}}", &[
+        ("{query: [a_b*], types: {Query: {fields: [a_1]}}}", ""),
+        ("{path: '/*', query: [a]}", "not one plain path"),
+        ("{query: ['']}", "not a field's name"),
+        ("{types: {Team: {fields: [a]}}}", "no request could start here"),
+        ("{types: {Query: {edges: {a: Team}}}}", "`Team` is not listed"),
+        ("{types: {Query: {fields: ['']}}}", "not a field's name"),
+        ("{types: {Query: {fields: [a-b]}}}", "not a field's name"),
+        ("{types: {Query: {fields: [a], arguments: {b: {any: [x]}}}}}", "this field is not listed"),
+    ]);
+}
+
+#[test]
+#[rustfmt::skip]
+fn mistakes_in_model_rules_are_told() {
+    let domain = |name| format!("providerTools: {{web_search: {{domains: [{name}]}}}}");
+    assert_mistakes("services: {s: {host: a.test, model: {api: openai, ROW}}}", &[
+        (&domain("a-b.test"), ""),
+        (&domain(""), "no domain is listed"),
+        (&domain("a..test"), "not a domain"),
+        ("basePath: ''", ""),
+        ("basePath: v1", "not a plain path"),
+        ("basePath: '/v1?a'", "not a plain path"),
+        ("models: ['']", "not one model's name"),
+        ("models: ['a,b']", "not one model's name"),
+        ("extraFields: [a..b]", "not a field's path"),
+        ("extraFields: ['a[0]']", "not a field's path"),
+        ("extraFields: ['*']", "not a field's path"),
+    ]);
+    assert_mistakes("services: {s: {host: a.test, model: {api: codeassist, project: ROW}}}", &[
+        ("'example.com:acme-1'", ""),
+        ("'-a'", "not one project's id"),
+        ("'a*'", "not one project's id"),
+    ]);
+}

@@ -130,3 +130,63 @@ fn inflate_commands(
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::{Compression, write::GzEncoder};
+
+    use super::*;
+    use crate::{error::ErrorCode, memory::MemoryLimits, protocols::git::push::tests::wire};
+
+    fn gzip(plain: &[u8]) -> Vec<u8> {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    /// Whether the commands are whole.
+    fn read_gzip(body: &[u8], ended: bool) -> Result<bool, ProxyError> {
+        let mut parser = new_push_parser(BodyEncoding::Gzip, &MemoryAccount::default())?;
+        Ok(parser.advance(body, ended)?.is_some())
+    }
+
+    #[test]
+    fn compressed_commands_are_read_only_from_one_whole_stream() {
+        let whole = gzip(&wire("Z A refs/x|."));
+        assert!(read_gzip(&whole, true).unwrap());
+        assert!(!read_gzip(&whole[..12], false).unwrap());
+
+        let unfinished = gzip(&wire("Z A refs/x"));
+        assert!(!read_gzip(&unfinished, false).unwrap());
+        assert!(read_gzip(&unfinished, true).is_err());
+
+        let pieces = [unfinished, gzip(&wire("Z A refs/y|."))].concat();
+        let error = read_gzip(&pieces, true).unwrap_err();
+        assert!(error.cause_for_run().unwrap().contains("several pieces"));
+    }
+
+    #[test]
+    fn a_push_is_refused_when_its_run_has_no_memory_for_it() {
+        let plain = wire("Z A refs/x|.");
+        for (encoding, body, room) in [
+            (BodyEncoding::Identity, plain.clone(), 0),
+            (BodyEncoding::Gzip, gzip(&plain), INFLATER_BYTES - 1),
+            (BodyEncoding::Gzip, gzip(&plain), INFLATER_BYTES),
+        ] {
+            let memory = MemoryAccount::default();
+            let _held = memory
+                .reserve(MemoryLimits::DEFAULT_PER_RUN_BYTES - room)
+                .unwrap();
+            let read =
+                new_push_parser(encoding, &memory).and_then(|mut it| it.advance(&body, true));
+            let code = read.err().map(|error| error.code);
+            assert_eq!(
+                code,
+                Some(ErrorCode::TooManyConnections),
+                "with {room} bytes"
+            );
+        }
+    }
+}

@@ -64,6 +64,14 @@ fn every_field_is_judged_by_its_type_and_its_arguments() {
         (r#"{team(name: "web") {id {secret}}}"#, "null", "Team.id as an edge is not listed"),
         (r#"{team(name: "web") {... on Query {team(name: "web") {id}}}}"#, "null", "a fragment on Query in Team"),
         (r#"{team(name: "web") {id @defer}}"#, "null", "the directive @defer"),
+        (r#"{team(name: "web") {id @skip(if: true) count @include(if: true)}}"#, "null", "ok 0 []"),
+        (r#"query @live {team(name: "web") {id}}"#, "null", "the directive @live"),
+        (r#"{team(name: "web") {... @defer {id}}}"#, "null", "the directive @defer"),
+        (r#"{team(name: "web") {...f @defer}} fragment f on Team {id}"#, "null", "the directive @defer"),
+        (r#"{team(name: "web") {...f}} fragment f on Team @defer {id}"#, "null", "the directive @defer"),
+        (r#"query($n: S @a) {team(name: "web") {id}}"#, "null", "a variable has a directive"),
+        (r#"{team(name: "web") {__typename {id}}}"#, "null", "Team.__typename is not listed"),
+        (r#"{team(name: "web") {parent {id} parent {count}}}"#, "null", r#"ok 0 ["data.team.parent"]"#),
         (r#"{team(name: "web", org: "x") {id}}"#, "null", "`org` of Query.team is not allowed"),
         (r#"{team(name: "db", name: "web") {id}}"#, "null", "an argument twice"),
         (r#"{team(name: ["web", "db"]) {id}}"#, "null", "has a value that is not allowed"),
@@ -119,4 +127,30 @@ fn a_small_request_cannot_cost_much() {
     let ids: Vec<u8> = (0..21).collect();
     let variables = json!({"in": {"ids": ids}}).to_string();
     assert!(verdict("mutation($in: In) {tag(in: $in)}", &variables).contains("20 ids"));
+}
+
+#[test]
+fn each_count_and_length_has_its_limit() {
+    let in_team = |selections: &str| format!(r#"{{team(name: "web") {{{selections}}}}}"#);
+    let hidden = |count| String::from_iter((0..count).map(|n| format!("p{n}: parent {{id}} ")));
+    let alias = |bytes| format!("{}: next {{id}}", "a".repeat(bytes));
+    let spread = |times| {
+        format!(
+            "{} fragment f on Team {{{}}}",
+            in_team(&"...f ".repeat(times)),
+            "id ".repeat(100)
+        )
+    };
+    for (within, past, words) in [
+        (
+            in_team(&hidden(100)),
+            in_team(&hidden(101)),
+            "100 hidden fields",
+        ),
+        (in_team(&alias(128)), in_team(&alias(129)), "128 bytes"),
+        (spread(99), spread(100), "10,000 selections"),
+    ] {
+        assert!(verdict(&within, "null").starts_with("ok"), "{words}");
+        assert!(verdict(&past, "null").contains(words), "{words}");
+    }
 }

@@ -10,8 +10,9 @@ use proptest::prelude::*;
 
 use super::{for_all, split};
 use crate::{
-    memory::MemoryAccount,
+    memory::{MemoryAccount, MemoryLimits},
     redact::{
+        Dialect, GrpcInflater,
         decoder::Decoder,
         error::ScanError::{self, Unreadable},
     },
@@ -257,4 +258,46 @@ fn chunks_may_be_queued_before_any_is_pulled() {
         .into_iter()
         .for_each(|chunk| decoder.push(chunk));
     assert_eq!(decoder.pull(), Ok(Some("a".into())));
+}
+
+#[test]
+fn a_body_is_whole_only_if_each_of_its_layers_is() {
+    let inner = compress("zstd", &sample());
+    let wire = compress("gzip", &inner[..inner.len() - 1]);
+    assert_eq!(decode("zstd, gzip", &wire, 1000), Err(Unreadable));
+}
+
+/// Inflates a gRPC body that has one message, whose prefix is `flags` and `length`.
+fn inflate_grpc(
+    flags: u8,
+    length: usize,
+    payload: &[u8],
+    memory: &MemoryAccount,
+) -> Result<usize, ScanError> {
+    let mut inflater = GrpcInflater::for_encoding("gzip", Dialect::Grpc, memory)?.unwrap();
+    inflater.push(&[&[flags][..], &(length as u32).to_be_bytes(), payload].concat());
+    let mut bytes = 0;
+    while let Some(piece) = inflater.pull()? {
+        bytes += piece.len();
+    }
+    inflater.finish().map(|()| bytes)
+}
+
+#[test]
+fn a_grpc_message_must_be_whole_and_fit_in_its_runs_memory() {
+    let memory = MemoryAccount::default();
+    let wire = compress("gzip", &vec![0; 1 << 20]);
+    assert_eq!(
+        inflate_grpc(1, wire.len(), &wire, &memory),
+        Ok(5 + (1 << 20))
+    );
+    let cut = &wire[..wire.len() - 1];
+    assert_eq!(inflate_grpc(1, cut.len(), cut, &memory), Err(Unreadable));
+    assert_eq!(inflate_grpc(0, 9, b"short", &memory), Err(Unreadable));
+
+    let _held = memory
+        .reserve(MemoryLimits::DEFAULT_PER_RUN_BYTES - (1 << 19))
+        .unwrap();
+    let inflated = inflate_grpc(1, wire.len(), &wire, &memory);
+    assert!(matches!(inflated, Err(ScanError::NeedsMemory(_))));
 }

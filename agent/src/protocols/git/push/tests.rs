@@ -90,6 +90,8 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         ("Z  A refs/x|.", "not a command"),
         ("0 0 refs/x|.", "not a command"),
         (&format!("Z {} refs/x|.", "g".repeat(40)), "not a command"),
+        (&format!("{} A refs/x|.", "g".repeat(40)), "not a command"),
+        (&format!("{HEAD}|\n|Z A refs/../x\n|."), "names a ref"),
         ("Z000000000000000000000000 A refs/x|.", "not a command"),
         (&format!("{HEAD}|\n|Z A refs/agent|/x\n|."), "not one line"),
         (&format!("{HEAD}|Z A refs/x\n|."), "malformed"),
@@ -121,6 +123,8 @@ fn what_a_server_could_read_in_another_way_is_refused() {
         "refs/a..b",
         "refs/a@{b",
         "refs/a.",
+        "refs/a.lock",
+        &format!("refs/{}", "a".repeat(MAX_TEXT_BYTES)),
     ] {
         assert!(read(&wire(&format!("Z A {name}|."))).is_err(), "{name:?}");
     }

@@ -255,6 +255,53 @@ fn an_estimate_cannot_be_talked_down() {
 }
 
 #[test]
+#[rustfmt::skip]
+fn each_list_and_name_has_its_limit() {
+    let list = |key: &str, item: &str, count: usize| {
+        let items = (0..count).map(|number| item.replace('#', &number.to_string()));
+        format!(r#""{key}": [{}]"#, Vec::from_iter(items).join(","))
+    };
+    let search = |item: &str, count| {
+        let domains = list("allowed_domains", item, count);
+        format!(r#""tools": [{{"type": "web_search_20250305", {domains}}}]"#)
+    };
+    let fields = Vec::from_iter((0..128).map(|number| format!(r#""f{number}": 1"#)));
+    let too_many = "more than 128 models, provider tools, domains";
+    judges(Operation::Messages, "{providerTools: {web_search: {}}}", &[
+        (&list("fallbacks", r#"{"model": "other-#"}"#, 127), "ok"),
+        (&list("fallbacks", r#"{"model": "other-#"}"#, 128), too_many),
+        (&list("tools", r#"{"type": "new_#"}"#, 129), too_many),
+        (&list("messages", r#"{"new_#": 1}"#, 129), too_many),
+        (&search(r#""a#.test""#, 128), "ok"),
+        (&search(r#""a#.test""#, 129), too_many),
+        (&search(&format!(r#""{}""#, "a".repeat(40_000)), 1), too_many),
+        (&fields.join(","), "more than 128 fields"),
+        (&format!(r#""{}": 1"#, "a".repeat(257)), "more than 256 bytes"),
+    ]);
+}
+
+#[test]
+fn a_call_is_bounded_only_by_what_its_request_shows() {
+    let metered = |operation, body: &str| read(operation, body).unwrap().metered.unwrap();
+    let messages = |fields: &str| metered(Operation::Messages, &format!("{{{fields}}}"));
+    let plain = messages("");
+    assert!(plain.max_input.is_some());
+    assert!(!plain.is_open_ended && !plain.stops_when_cut);
+    for fields in [
+        r#""new_field": 1"#,
+        r#""tools": [{"type": "web_search_20250305"}]"#,
+        r#""tools": [{"type": "tool_search_tool_regex"}]"#,
+    ] {
+        assert!(messages(fields).is_open_ended, "{fields}");
+    }
+    let image = r#""messages": [{"content": [{"type": "image", "source": {"type": "base64", "data": "AA"}}]}]"#;
+    assert_eq!(messages(image).max_input, None);
+    let continued = metered(Operation::Responses, r#"{"previous_response_id": "r"}"#);
+    assert_eq!(continued.max_input, None);
+    assert_eq!(metered(Operation::Embeddings, "{}").max_output, Some(0));
+}
+
+#[test]
 fn only_taking_rights_away_narrows() {
     let old = spec("{models: [a, b], providerTools: {web_search: {domains: [a.test, b.test]}}}");
     for (new, narrows) in [
