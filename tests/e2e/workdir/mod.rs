@@ -10,4 +10,5 @@ mod new_repositories;
 mod project;
 mod refused;
 mod secrets;
+mod set_aside;
 mod two_runs;

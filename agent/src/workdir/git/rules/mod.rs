@@ -3,3 +3,5 @@
 pub mod files;
 pub mod hooks;
 pub mod settings;
+#[cfg(test)]
+mod tests;
