@@ -91,5 +91,6 @@ pub mod text;
 mod netlink;
 mod network_namespace;
 mod read_ahead;
+mod stamp;
 mod sys;
 mod tasks;

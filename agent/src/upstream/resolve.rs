@@ -3,8 +3,7 @@
 use std::{
     fs,
     net::{IpAddr, SocketAddr},
-    os::unix::fs::MetadataExt,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use hickory_resolver::{
@@ -19,12 +18,13 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     address::DnsName,
     error::{ErrorCode, ProxyError},
+    stamp::Stamp,
 };
 
 /// The detail of the error for a name that the node's DNS servers do not know.
 pub const NO_ADDRESS: &str = "no address";
 
-/// What the DNS client reads, once, as it is built. A laptop's change with its network.
+/// The DNS client reads these only as it is built. They change when a laptop joins another network.
 const SYSTEM_FILES: [&str; 2] = ["/etc/hosts", "/etc/resolv.conf"];
 
 /// The DNS client with which Postern looks up origins.
@@ -37,26 +37,7 @@ pub struct Resolver {
 /// A DNS client, and the state of the [`SYSTEM_FILES`] just before it read them.
 struct BuiltClient {
     client: TokioResolver,
-    stamps: [Option<FileStamp>; 2],
-}
-
-/// What changes when a file is written or replaced.
-#[derive(PartialEq, Eq)]
-struct FileStamp {
-    inode: u64,
-    size: u64,
-    modified_at: SystemTime,
-}
-
-impl FileStamp {
-    fn of(path: &str) -> Option<Self> {
-        let metadata = fs::metadata(path).ok()?;
-        Some(Self {
-            inode: metadata.ino(),
-            size: metadata.len(),
-            modified_at: metadata.modified().ok()?,
-        })
-    }
+    stamps: [Option<Stamp>; 2],
 }
 
 impl Resolver {
@@ -74,7 +55,7 @@ impl Resolver {
     }
 
     fn current_client(&self) -> Result<TokioResolver, NetError> {
-        let stamps = SYSTEM_FILES.map(FileStamp::of);
+        let stamps = SYSTEM_FILES.map(|path| fs::metadata(path).ok().as_ref().map(Stamp::of));
         let mut built = self.built.lock();
         if let Some(built) = &*built
             && built.stamps == stamps

@@ -15,7 +15,7 @@ use super::{
     walk::{Survey, Walk, is_project_folder},
     writable::Writable,
 };
-use crate::{audit::ChangedFile, config::USUAL_POLICY_FILE, text::sha256};
+use crate::{audit::ChangedFile, config::USUAL_POLICY_FILE, stamp::Stamp, text::sha256};
 
 const MAX_REPORTED: usize = 10_000;
 
@@ -193,7 +193,7 @@ fn digest(path: &Path) -> Option<Vec<u8>> {
     let name = Path::new(path.file_name()?);
     let Some(mut content) = tree::content(&folder, name) else {
         // It is too large, or no regular file. Any change to it moves its ctime.
-        let changed = tree::Stamp::of(&folder.status(name).ok()??).changed;
+        let changed = Stamp::of(&folder.status(name).ok()??).changed;
         return Some(format!("{changed:?}").into());
     };
     if name == Path::new("package.json")

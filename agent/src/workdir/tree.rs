@@ -2,58 +2,25 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, Metadata, Permissions},
+    fs::{self, Permissions},
     io,
-    os::unix::{
-        ffi::OsStringExt,
-        fs::{MetadataExt, PermissionsExt},
-    },
+    os::unix::{ffi::OsStringExt, fs::PermissionsExt},
     path::{Path, PathBuf},
-    time::{Duration, SystemTime},
+    time::SystemTime,
 };
 
 use rustix::fs::FileType;
 
 use super::folder::{Folder, unusable};
-use crate::files::if_present;
+use crate::{files::if_present, stamp::Stamp};
 
 const MAX_LISTED: usize = 500_000;
 const MAX_DEPTH: usize = 64;
 const MAX_COPIED_FILES: usize = 500;
 const MAX_COPIED_BYTES: u64 = 16 << 20;
 
-/// What tells one version of a file from the next, without reading it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Stamp {
-    pub kind: FileType,
-    /// The file's ctime. Unlike its mtime, a run cannot set this back.
-    pub changed: SystemTime,
-    size: u64,
-    inode: u64,
-    mode: u32,
-}
-
 /// Files and folders by their relative paths.
 pub type Listing = BTreeMap<PathBuf, Stamp>;
-
-impl Stamp {
-    pub fn of(status: &Metadata) -> Self {
-        let seconds = Duration::from_secs(status.ctime().unsigned_abs());
-        let nanoseconds = Duration::from_nanos(status.ctime_nsec().unsigned_abs());
-        let changed = SystemTime::UNIX_EPOCH.checked_add(seconds + nanoseconds);
-        Self {
-            kind: FileType::from_raw_mode(status.mode()),
-            changed: changed.unwrap_or_else(SystemTime::now),
-            size: status.len(),
-            inode: status.ino(),
-            mode: status.mode(),
-        }
-    }
-
-    pub fn is_folder(&self) -> bool {
-        self.kind == FileType::Directory
-    }
-}
 
 /// Whether `path` is there, and was made, written or renamed at `time` or later.
 pub fn has_changed_since(path: &Path, time: SystemTime) -> bool {

@@ -12,20 +12,23 @@ use std::{
 use rustix::fs::FileType;
 
 use super::suspect::{Suspect, is_disarmed};
-use crate::workdir::{
-    folder::{Folder, Lock},
-    git::{
-        format::{
-            config::{CONFIG_FILES, Config, MAX_CONFIG_BYTES},
-            index::{Index, IndexEntry, MAX_INDEX_BYTES},
+use crate::{
+    stamp::Stamp,
+    workdir::{
+        folder::{Folder, Lock},
+        git::{
+            format::{
+                config::{CONFIG_FILES, Config, MAX_CONFIG_BYTES},
+                index::{Index, IndexEntry, MAX_INDEX_BYTES},
+            },
+            layout::{self, MAX_POINTER_BYTES, common_dir_of, is_git_dir_at},
+            rules::{
+                files::{self, ALTERNATES, OPERATION_FOLDERS, OUTSIDE_FOLDER, STORE_FOLDER},
+                hooks, settings,
+            },
         },
-        layout::{self, MAX_POINTER_BYTES, common_dir_of, is_git_dir_at},
-        rules::{
-            files::{self, ALTERNATES, OPERATION_FOLDERS, OUTSIDE_FOLDER, STORE_FOLDER},
-            hooks, settings,
-        },
+        tree::{self, Listing},
     },
-    tree::{self, Listing, Stamp},
 };
 
 /// The subfolders in which git opens files by name, and would follow a link.

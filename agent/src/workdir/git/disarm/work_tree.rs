@@ -6,15 +6,18 @@ use std::{
 };
 
 use super::suspect::{Suspect, is_disarmed};
-use crate::workdir::{
-    folder::Folder,
-    git::{
-        layout::{self, MAX_POINTER_BYTES, common_dir_of},
-        rules::files::is_nested_git_dir,
-        sources::{Sources, config_files},
+use crate::{
+    stamp::Stamp,
+    workdir::{
+        folder::Folder,
+        git::{
+            layout::{self, MAX_POINTER_BYTES, common_dir_of},
+            rules::files::is_nested_git_dir,
+            sources::{Sources, config_files},
+        },
+        tree,
+        writable::resolve_plainly,
     },
-    tree::{self, Stamp},
-    writable::resolve_plainly,
 };
 
 const GIT: &str = ".git";

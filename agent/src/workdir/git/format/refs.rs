@@ -6,9 +6,12 @@ use std::{
     path::Path,
 };
 
-use crate::workdir::{
-    folder::{Folder, busy},
-    tree::{self, Stamp},
+use crate::{
+    stamp::Stamp,
+    workdir::{
+        folder::{Folder, busy},
+        tree,
+    },
 };
 
 pub const HEAD: &str = "HEAD";

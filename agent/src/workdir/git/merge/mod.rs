@@ -25,10 +25,13 @@ use super::{
     masks::LOCKED_FILE,
     rules::files::{ALTERNATES, DANGEROUS, OPERATION_FOLDERS, OUTSIDE_FOLDER, STORE_FOLDER},
 };
-use crate::workdir::{
-    folder::Folder,
-    tree::{self, Listing},
-    writable::Writable,
+use crate::{
+    stamp::Stamp,
+    workdir::{
+        folder::Folder,
+        tree::{self, Listing},
+        writable::Writable,
+    },
 };
 
 /// The folders whose files are merged.
@@ -96,7 +99,7 @@ fn is_extra(name: &str) -> bool {
 }
 
 /// Hooks and other tools keep files in a git folder. The run gets those that are not too large.
-fn copy_extra(pair: &Pair, path: &Path, stamp: &tree::Stamp) -> io::Result<()> {
+fn copy_extra(pair: &Pair, path: &Path, stamp: &Stamp) -> io::Result<()> {
     let result = if !stamp.is_folder() {
         tree::copy_entry(&pair.outside, &pair.inside, path, stamp)
     } else if pair.outside.has(path.join(".git")) {
