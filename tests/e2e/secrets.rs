@@ -62,6 +62,26 @@ fn a_value_goes_in_and_never_comes_back() {
 }
 
 #[test]
+fn a_token_pasted_as_a_variables_name_is_refused_and_kept_nowhere() {
+    const TOKEN: &str = "ghp_MadeUp0MadeUp0MadeUp0";
+    let world = world();
+    let definition = json!({"hosts": ["api.test"], "secret": {"env": TOKEN}, "inject": "bearer"});
+    world.policy(&format!("credentials: {{key: {definition}}}"));
+    let daemon = world.daemon();
+
+    let checked = finish(&mut world.postern(&["check", "../policy.yaml"])).exits(2);
+    let run = world.run("true").exits(2);
+    let request = json!({"definition": definition});
+    let (status, problem) = daemon.call_as(None, "PUT /v1/credentials/key", &request);
+    assert_eq!(status, 400);
+    for message in [checked.stderr, run.stderr, problem.to_string()] {
+        assert!(message.contains("the secret itself"), "{message}");
+        assert!(!message.contains(TOKEN), "{message}");
+    }
+    assert_eq!(world.sh(&format!("grep -rl {TOKEN} ../state || true")), "");
+}
+
+#[test]
 fn a_rotated_secret_takes_effect_in_a_live_run_and_the_old_one_stays_masked() {
     let world = world();
     let origin = world.origin();

@@ -11,7 +11,7 @@ use ipnet::IpNet;
 use super::{
     ceiling::{Ceiling, Ceilings},
     cluster::{ClusterTerms, Spellings},
-    credential::Credential,
+    credential::{Credential, check_for_pasted_token},
     inbound::{Inbound, InboundContext},
     loopback::{LoopbackServices, MAX_LOOPBACK_ENDPOINTS},
     neighbour, preset,
@@ -287,6 +287,9 @@ fn read_credentials(
             Credential::read(name, definition, &context.addresses, &field, diagnostics);
         if !spec.credentials.contains_key(name) {
             neighbour::check_shared_credential(definition, &field, diagnostics);
+        }
+        if !context.live {
+            check_for_pasted_token(definition, &field, diagnostics);
         }
         // A shared credential may change under a live run, whose requests it then refuses.
         if !context.live

@@ -47,7 +47,7 @@ pub use credential::{
     AwsRole, Credential, DEFAULT_PLACEHOLDER, EndpointSpec, EntraIdentity, FieldName,
     GOOGLE_CLOUD_SCOPE, GitHubApp, GoogleIdentity, Impersonation, Injection, Mint, PathPlace,
     Provider, RemoteSource, SecretCommand, SecretManager, SecretTemplate, SigV4, Source, TokenCall,
-    TokenEndpoint, Vault, VaultKubernetesAuth, read_name, token_refresh,
+    TokenEndpoint, Vault, VaultKubernetesAuth, check_for_pasted_token, read_name, token_refresh,
 };
 pub use destination::Destination;
 pub use hosts::INTERNAL_HOST;

@@ -52,6 +52,7 @@ fn parse_and_check(
         );
     }
     policy::check_shared_credential(&spec, &field, &mut diagnostics);
+    policy::check_for_pasted_token(&spec, &field, &mut diagnostics);
     if spec.command().is_some() {
         spec.assign_commands(call.command_owner()?, &mut diagnostics);
     }
