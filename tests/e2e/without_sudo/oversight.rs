@@ -26,6 +26,10 @@ fn only_root_enters_a_users_workspace_and_only_to_look_and_switch_off() {
             .exits(1)
             .complains("only root");
     }
+    let refusals = world.sh(&format!(
+        "cat ../state/workspaces/user-{BOB}/runs/operators-*/audit.jsonl | grep -c 'only root'"
+    ));
+    assert_eq!(refusals, "2");
     let own = alice.sh(&format!("postern runs --workspace {workspace}"));
     assert!(own.ok().contains("theirs"));
     assert!(as_root(&["runs"]).ok().contains("theirs"));

@@ -3,7 +3,7 @@
 //! There is no service identity: every call is some operator's.
 
 use axum::{extract::connect_info::Connected, serve::IncomingStream};
-use http::{HeaderMap, HeaderValue, header::AUTHORIZATION};
+use http::{HeaderMap, header::AUTHORIZATION};
 use procfs::{ProcError, process::Process};
 use serde_json::json;
 use tokio::net::{UnixListener, UnixStream};
@@ -50,24 +50,25 @@ impl Peer {
 /// Identifies a caller on the Unix socket: by its token if it sends one, and otherwise by its uid.
 pub fn authenticate(peer: &Peer, headers: &HeaderMap, node: &Node) -> Result<Operator, Problem> {
     require_outside_runs(peer, node)?;
-    let operator = if headers.contains_key(AUTHORIZATION) {
-        authenticate_token(headers, node)?
+    if headers.contains_key(AUTHORIZATION) {
+        authenticate_token(headers, node)
     } else {
-        authenticate_uid(peer, node)?
-    };
-    match headers.get(WORKSPACE_HEADER) {
-        Some(workspace) => enter_workspace(operator, workspace, node),
-        None => Ok(operator),
+        authenticate_uid(peer, node)
     }
 }
 
+/// The operator as it acts in the workspace that `headers` name, if they name one. It may read the disk.
+///
 /// Root can read any workspace's files and kill its processes anyway. This lets it stop a run
 /// cleanly, and on the record.
-fn enter_workspace(
+pub fn enter_workspace(
     operator: Operator,
-    header: &HeaderValue,
+    headers: &HeaderMap,
     node: &Node,
 ) -> Result<Operator, Problem> {
+    let Some(header) = headers.get(WORKSPACE_HEADER) else {
+        return Ok(operator);
+    };
     let name = header.to_str().unwrap_or_default().parse::<Name>();
     let workspace = name.map_err(|error| ProblemCode::Invalid.with_message(error))?;
     if workspace == operator.workspace {

@@ -108,12 +108,20 @@ where
     let body = axum::body::to_bytes(body, input::MAX_BODY_BYTES).await.ok();
 
     respond_blocking(move || {
-        let call = Call {
+        let call_by = |operator| Call {
             daemon: &daemon,
-            operator: &operator,
+            operator,
             target: target.as_ref().map(|target| target.as_str()),
             protocol: None,
         };
+        let acting = match auth::enter_workspace(operator.clone(), &head.headers, &daemon.node) {
+            Ok(acting) => acting,
+            Err(problem) => {
+                call_by(&operator).record_refusal(route.action, &problem);
+                return problem.into_response();
+            }
+        };
+        let call = call_by(&acting);
         let result: Result<Out, Problem> = route.perform(&call, || {
             let input = input::from_request(&head, body.as_deref())?;
             handler(&call, input)
