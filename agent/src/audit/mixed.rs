@@ -38,7 +38,7 @@ pub enum NotOneLog {
 /// timestamp or a carriage return, and a line that one of them delivered twice.
 pub struct OneRun<R> {
     lines: Lines<R>,
-    run: String,
+    run: LogName,
     /// The workspace of the first other run that has the same id.
     namesake_workspace: Option<Name>,
     /// Whether the source may still grow, so that its last line may yet be completed.
@@ -56,7 +56,7 @@ impl<R: Read> OneRun<R> {
     pub fn new(source: R, run: &LogName, is_growing: bool) -> Self {
         Self {
             lines: Lines::new(source),
-            run: run.to_string(),
+            run: run.clone(),
             namesake_workspace: None,
             is_growing,
             current: Cursor::default(),
@@ -74,25 +74,28 @@ impl<R: Read> OneRun<R> {
             return Ok(Vec::new());
         }
         while let Some(line) = self.lines.next_line()? {
-            if let Some(record) = record_of(&self.run, line)
-                && self.picked.insert(self.hasher.hash_one(record))
-            {
-                let is_first_record = Head::parse(record).is_some_and(|head| head.id == 1);
-                if is_first_record && mem::replace(&mut self.has_first_record, true) {
-                    return Err(io::Error::other(NotOneLog::Several(self.run.clone())));
+            let Some((head, record)) = record_in(line) else {
+                self.has_skipped = true;
+                continue;
+            };
+            if head.run == self.run.as_str() && self.picked.insert(self.hasher.hash_one(record)) {
+                if head.id == 1 && mem::replace(&mut self.has_first_record, true) {
+                    return Err(io::Error::other(NotOneLog::Several(self.run.to_string())));
                 }
                 return Ok([record, b"\n"].concat());
             }
             self.has_skipped = true;
-            if self.picked.is_empty() && self.namesake_workspace.is_none() {
-                self.namesake_workspace = workspace_of_namesake(&self.run, line);
+            if self.namesake_workspace.is_none() {
+                self.namesake_workspace = workspace_of_namesake(&self.run, head);
             }
         }
         if self.is_growing {
             return Ok(Vec::new());
         }
         self.has_ended = true;
-        match record_of(&self.run, self.lines.partial()) {
+        let last =
+            record_in(self.lines.partial()).filter(|(head, _)| head.run == self.run.as_str());
+        match last.map(|(_, record)| record) {
             Some(repeat) if self.picked.contains(&self.hasher.hash_one(repeat)) => Ok(Vec::new()),
             Some(whole) if chain::split(whole).is_some() => Ok([whole, b"\n"].concat()),
             Some(cut_short) => Ok(cut_short.to_vec()),
@@ -104,7 +107,7 @@ impl<R: Read> OneRun<R> {
     }
 
     fn missing(&self) -> NotOneLog {
-        let run = self.run.clone();
+        let run = self.run.to_string();
         match self.namesake_workspace.clone() {
             Some(workspace) => NotOneLog::InOtherWorkspace { run, workspace },
             None => NotOneLog::Missing(run),
@@ -112,21 +115,20 @@ impl<R: Read> OneRun<R> {
     }
 }
 
-/// The workspace that `line` names, if it is a record of a run with the id of `run`.
-fn workspace_of_namesake(run: &str, line: &[u8]) -> Option<Name> {
-    let start = memmem::find(line, LINE_START.as_bytes())?;
-    let head = Head::parse(&line[start..])?;
+/// The workspace that `head` names, if its run has the id of `run`.
+fn workspace_of_namesake(run: &LogName, head: Head) -> Option<Name> {
     let (workspace, id) = head.run.split_once('/')?;
-    if Some(id) != run.rsplit('/').next() {
+    if id != run.run_id() {
         return None;
     }
     workspace.parse().ok()
 }
 
-fn record_of<'a>(run: &str, line: &'a [u8]) -> Option<&'a [u8]> {
+/// The record in `line` and its head, without what is around it.
+fn record_in(line: &[u8]) -> Option<(Head<'_>, &[u8])> {
     let start = memmem::find(line, LINE_START.as_bytes())?;
     let record = line[start..].trim_ascii_end();
-    (Head::parse(record)?.run == run).then_some(record)
+    Some((Head::parse(record)?, record))
 }
 
 impl<R: Read> Read for OneRun<R> {

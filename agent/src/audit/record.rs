@@ -425,6 +425,10 @@ impl LogName {
         }
     }
 
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
     /// The name without its workspace.
     pub fn run_id(&self) -> &str {
         self.0.rsplit('/').next().unwrap_or(&self.0)
