@@ -1,10 +1,13 @@
 //! Links that an origin gave, and fields that are hidden from a run.
 
+use std::time::Duration;
+
 use http::Response;
-use postern_testkit::{Origin, Protocols, World, finish, full, streamed};
+use nix::sys::signal::Signal;
+use postern_testkit::{KEY, Origin, Protocols, World, eventually, finish, full, streamed};
 use serde_json::json;
 
-use crate::{runs::await_cut, world};
+use crate::{operators::credential, runs::await_cut, world};
 
 /// An origin that redirects `/to/…?URL` to that URL, names it as the next page of `/list?URL` and
 /// as the tarball of `/package?URL`, and answers anything else with a token.
@@ -78,7 +81,7 @@ fn a_link_opens_exactly_its_url_and_takes_no_credential_to_another_host() {
         let seen: Vec<String> = origin.take().iter().skip(1)
             .map(|seen| format!("{} {}", seen.target, seen.header("authorization")))
             .collect();
-        assert_eq!(seen.join(", "), received.replace("KEY", postern_testkit::KEY), "{script}");
+        assert_eq!(seen.join(", "), received.replace("KEY", KEY), "{script}");
     }
 }
 
@@ -127,7 +130,7 @@ fn replacing_the_policy_ends_its_links() {
 }
 
 #[test]
-fn a_download_through_a_link_lasts_only_while_the_policy_keeps_its_terms() {
+fn a_download_through_a_link_lasts_while_its_terms_its_secret_and_its_address_do() {
     let world = world();
     world.serve(443, Protocols::Http1, async |request| {
         if request.uri().path() == "/to" {
@@ -135,26 +138,56 @@ fn a_download_through_a_link_lasts_only_while_the_policy_keeps_its_terms() {
             return redirect.body(full("")).unwrap();
         }
         Response::new(streamed(async |mut sender| {
-            sender.send_data("begun\n".into()).await.unwrap();
-            std::future::pending::<()>().await;
+            while sender.send_data("more\n".into()).await.is_ok() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
         }))
     });
+    let daemon = world.daemon();
+    let set_secret = |value: &str| daemon.call("PUT /v1/secrets/api", &json!({"value": value}));
+    let mut shared = credential(&world, "api.test");
     let write_policy = |allow: &str| {
         world.policy(&format!(
-            "services: {{api: {{host: api.test, allow: [{allow}], links: {{redirect: [GET /to]}}, UPSTREAM}}}}"
+            "services: {{api: {{host: api.test, credential: key, allow: [{allow}], links: {{redirect: [GET /to]}}}}}}"
         ))
     };
+    let replace_policy =
+        || finish(&mut world.postern(&["runs", "c", "--set-policy", "../policy.yaml"])).ok();
+    set_secret(KEY);
+    daemon.call("PUT /v1/credentials/key", &shared);
     write_policy("GET /to");
-    let daemon = world.daemon();
     let mut container = world.container();
     world.attach(&mut container, "c");
-    container.ask(
-        "(curl -sNL https://api.test/to > file; echo $? > file.status) &
-         until [ -s file ]; do sleep .02; done",
-    );
-    assert_eq!(daemon.metric("postern_streams"), 1.0);
+    let mut download = |name: &str| {
+        container.ask(&format!(
+            "(curl -sNL https://api.test/to > {name}; echo $? > {name}.status) &
+             until [ -s {name} ]; do sleep .02; done"
+        ))
+    };
 
+    download("terms");
+    replace_policy();
+    set_secret("a-rotated-made-up-key-0123456789");
+    let length = world.read("work/terms").len();
+    eventually("the download goes on", || {
+        (world.read("work/terms").len() > length + 50).then_some(())
+    });
     write_policy("GET /to, GET /other");
-    finish(&mut world.postern(&["runs", "c", "--set-policy", "../policy.yaml"])).ok();
-    await_cut(&world, "file");
+    replace_policy();
+    await_cut(&world, "terms");
+
+    download("paths");
+    shared["definition"]["paths"] = json!(["/to", "/file"]);
+    daemon.call("PUT /v1/credentials/key", &shared);
+    await_cut(&world, "paths");
+
+    download("secret");
+    daemon.call("DELETE /v1/secrets/api", &json!({}));
+    await_cut(&world, "secret");
+    set_secret(KEY);
+
+    download("address");
+    world.configure("denyAddresses: [127.0.0.1]");
+    daemon.process.signal(Signal::SIGHUP);
+    await_cut(&world, "address");
 }

@@ -34,7 +34,7 @@ pub fn start(world: &World, more: &str) -> Daemon {
     world.daemon()
 }
 
-fn credential(world: &World, host: &str) -> Value {
+pub fn credential(world: &World, host: &str) -> Value {
     let upstream = json!({"addresses": ["127.0.0.1"], "allowAddresses": ["127.0.0.1"], "caFile": world.path("origin-ca.pem")});
     json!({"definition": {"hosts": [host], "secret": {"store": "api"}, "inject": "bearer", "upstream": upstream}})
 }

@@ -94,6 +94,12 @@ impl Keyring {
         self.credentials.get(name)?.as_ref().ok()
     }
 
+    /// Whether a credential of this name has been loaded. It may lead elsewhere than one that an
+    /// earlier policy had by that name.
+    pub fn has(&self, name: &Name) -> bool {
+        self.get(name).is_some()
+    }
+
     /// Whether two keyrings of one policy read the same local secrets, and lack the same ones.
     pub fn has_same_secrets(&self, other: &Self) -> bool {
         self.local_secrets().eq(other.local_secrets())

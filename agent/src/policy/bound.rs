@@ -204,6 +204,14 @@ impl BoundPolicy {
             && services.all(|(now, earlier)| now.continues(earlier))
     }
 
+    /// As [`Self::has_same_terms`], and the shared credentials of `service` are defined as they were.
+    pub fn has_same_terms_for(&self, service: &Service, earlier: &Self) -> bool {
+        let now = &self.compiled.shared_credentials;
+        let then = &earlier.compiled.shared_credentials;
+        let mut names = service.credentials.iter().map(|it| it.name.as_str());
+        self.has_same_terms(earlier) && names.all(|name| now.get(name) == then.get(name))
+    }
+
     pub fn has_host(&self, host: &Host) -> bool {
         self.ports_of(host).next().is_some() || host.text() == INTERNAL_HOST
     }

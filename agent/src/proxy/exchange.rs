@@ -322,25 +322,15 @@ impl Exchange {
 
     /// Whether a new policy lets the exchange go on. If so, it goes on under the new limits.
     pub fn renew(&self, snapshot: &PolicySnapshot) -> bool {
-        // A link or a look-up cannot be judged again, so it lasts only while the terms do.
-        if self.permit.rests_on_origin() {
-            return snapshot.policy.has_same_terms(&self.snapshot.policy)
-                && snapshot.keyring.check_available(&self.permit).is_ok();
-        }
-        let Ok(policy) = snapshot.policy_for(self.permit.authority(), None) else {
+        let Some(service) = snapshot.service_for_stream(&self.permit, &self.snapshot) else {
             return false;
         };
-        let Some(permit) = policy.renew(&self.permit) else {
-            return false;
-        };
-        let service = permit.service();
         let mut progress = self.progress.lock();
         progress.limits = service.limits;
 
         let node = &snapshot.dialler.settings.addresses;
         let is_reachable = |address| service.route.may_stay_at(address, node);
-        snapshot.keyring.check_available(&permit).is_ok()
-            && progress.address.is_none_or(is_reachable)
+        progress.address.is_none_or(is_reachable)
     }
 
     /// Notes why the exchange ends, for its outcome.

@@ -12,7 +12,7 @@ use crate::{
     error::ErrorCode,
     limits::Limits,
     links::LinkTable,
-    policy::{BoundPolicy, INTERNAL_HOST, Transport},
+    policy::{BoundPolicy, INTERNAL_HOST, Permit, Service, Transport},
     rules::RequestLine,
     upstream::Dialler,
 };
@@ -83,6 +83,26 @@ impl PolicySnapshot {
             Transport::Http
         };
         self.policy_for(&line.authority, Some(transport))
+    }
+
+    /// The service under which a stream goes on that `earlier` gave `permit` for, if it may.
+    pub(super) fn service_for_stream(
+        &self,
+        permit: &Permit,
+        earlier: &Self,
+    ) -> Option<Arc<Service>> {
+        // A link or a look-up cannot be judged again, so it lasts only while the terms do.
+        if permit.rests_on_origin() {
+            let service = permit.service();
+            let has_same_terms = self.policy.has_same_terms_for(service, &earlier.policy);
+            let mut credentials = service.credentials.iter();
+            let has_secrets = credentials.all(|credential| self.keyring.has(&credential.name));
+            return (has_same_terms && has_secrets).then(|| service.clone());
+        }
+        let policy = self.policy_for(permit.authority(), None).ok()?;
+        let renewed = policy.renew(permit)?;
+        self.keyring.check_available(&renewed).ok()?;
+        Some(renewed.service().clone())
     }
 
     /// How a connection to `authority` is served.
