@@ -16,7 +16,7 @@ use super::{
     exchange::Exchange,
     http::{ClientBody, RawResponse, RequestBody, Upload},
     request_credentials::RequestCredentials,
-    retry::Retries,
+    retry::{FailedAttempt, Retries},
 };
 use crate::{
     credentials::{PreparedCredential, Signer, Unsignable},
@@ -150,7 +150,7 @@ async fn deliver(
             };
         debug!(delivery = ?failure.delivery, "the origin did not answer");
         error = failure.error;
-        if !retries.should_retry(failure.delivery, &pooled) {
+        if !retries.should_retry(FailedAttempt::on(&pooled, failure.delivery)) {
             break;
         }
         exchange.leave_connection();

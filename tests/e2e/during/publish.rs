@@ -153,6 +153,24 @@ fn connections_count_against_the_runs_limits() {
 }
 
 #[test]
+fn a_run_whose_budget_is_spent_takes_no_connection() {
+    let world = world();
+    for (id, limits, code) in [
+        ("a", "sentBytes: 8", "sent_budget_spent"),
+        ("b", "receivedBytes: 4", "received_budget_spent"),
+    ] {
+        world.policy(&format!("limits: {{{limits}}}"));
+        let mut shell = User::Root.shell(&world, id, &["--publish", "3000"]);
+        start_server(&world, &mut shell, "127.0.0.1", 3000);
+        assert!(answers("127.0.0.1:3000"), "{limits}");
+        assert!(!answers("127.0.0.1:3000"), "{limits}");
+        shell.finish().exits(0);
+        let log = world.log_of(id);
+        log.find(json!({"event": "connection", "decision": "refused", "code": code}));
+    }
+}
+
+#[test]
 fn one_connection_is_capped_and_may_not_idle() {
     let world = world();
     for (id, limits, code) in [

@@ -57,6 +57,8 @@ fn a_service_beyond_a_ceiling_is_a_mistake_and_in_use_is_refused() {
         ("denyHosts: [a.test]", "host: b.a.test", ""),
         (approval, "host: '*.a.test', tunnel: tls", "a tunnel hides the requests"),
         (approval, "host: other.a.test, tunnel: tls", ""),
+        ("requireApproval: [{hosts: ['*.a.test'], rules: [POST /**]}]", "host: b.a.test, tunnel: tls", "a tunnel hides the requests"),
+        ("allowWildcards: []", "host: a.test", ""),
         ("allowAddresses: [10.1.0.0/16]", "host: a.test, upstream: {allowAddresses: [10.1.2.0/24]}", ""),
         ("allowAddresses: [10.1.0.0/16]", "host: a.test, upstream: {allowAddresses: [10.0.0.0/8]}", "10.0.0.0/8 in `allowAddresses`"),
         (no_tools, "preset: {name: anthropic@2}", ""),
@@ -71,6 +73,14 @@ fn a_service_beyond_a_ceiling_is_a_mistake_and_in_use_is_refused() {
         (no_tools, "host: bedrock-runtime.us-east-1.amazonaws.com", "has no model rules"),
         (no_tools, "host: '*.us-east-1.amazonaws.com'", "has no model rules"),
         (no_tools, "host: '*.s3.amazonaws.com'", ""),
+        (no_tools, "host: '*.s3.us-east-1.amazonaws.com'", ""),
+        (no_tools, "host: '*.execute-api.amazonaws.com'", ""),
+        (no_tools, "host: sts.amazonaws.com", ""),
+        (no_tools, "host: bedrock-runtime.a.test", ""),
+        (no_tools, "host: api.openai.com.a.test", ""),
+        (no_tools, "host: '*.build-1'", ""),
+        (no_tools, "preset: {name: anthropic@1}", "s.host: "),
+        (no_tools, "preset: {name: openai@2}, model: {extraFields: [tools]}", "s.model: "),
         (no_tools, "preset: {name: openai@2}, allow: [POST /v1/assistants]", "lets a body pass unread"),
         (no_tools, "preset: {name: openai@2}, model: {extraFields: [tools]}", "`extraFields`"),
     ];
@@ -187,6 +197,10 @@ fn a_ceilings_own_mistakes_are_reported() {
         ("allowHosts: ['a.test:443']", "has no port"),
         ("allowTunnels: false", "list"),
         ("allowProviderTools: [websearch]", "no provider tool"),
+        (
+            "requireApproval: [{rules: [POST /**]}]",
+            "needs hosts and rules",
+        ),
         ("allowAddresses: [10.0.0.1/8]", "could mean one address"),
         (
             "requireApproval: [{hosts: [a.test]}]",
@@ -226,4 +240,26 @@ fn no_other_protocol_may_stand_beside_model_rules() {
         "services: {m: {host: api.anthropic.com, model: {api: anthropic}, graphql: {query: [a]}}}";
     let mistakes = bind_in(&context, service).err().unwrap();
     assert!(mistakes.contains("another protocol"), "{mistakes}");
+}
+
+#[test]
+fn neither_a_tool_nor_json_rules_may_send_what_model_rules_do_not_judge() {
+    let context = under(&["allowProviderTools: []"]);
+    for policy in [
+        "services: {m: {preset: {name: anthropic@2}}}
+tools: {t: {service: m, request: {method: POST, path: /v1/messages}}}",
+        "services: {m: {preset: {name: anthropic@2}, json: {requests: {POST /v1/complete: {body: {any: [prompt]}}}}}}",
+    ] {
+        let mistakes = bind_in(&context, policy).err().unwrap_or_default();
+        assert!(mistakes.contains("do not judge"), "{policy}: {mistakes}");
+    }
+}
+
+#[test]
+fn approvals_are_required_only_on_the_ceilings_hosts() {
+    let context = under(&["requireApproval: [{hosts: [held.a.test], rules: [DELETE /**]}]"]);
+    let policy = "services: {all: {host: '*.a.test', allow: ['* /**']}}";
+    let policy = bind_in(&context, policy).unwrap();
+    assert!(policy.needs_approval(&permit(&policy, "DELETE held.a.test/x")));
+    assert!(!policy.needs_approval(&permit(&policy, "DELETE other.a.test/x")));
 }

@@ -80,6 +80,7 @@ fn a_change_is_judged_by_its_effect() {
         ("/inbound", json!([]), anyone),
         ("/services/api/allow", json!(["GET /**"]), member),
         ("/services/api/deny", json!([]), member),
+        ("/services/api/links", json!({"page": ["GET /a"]}), member),
         ("/services/new", json!({"host": "b.test"}), member),
         ("/limits", json!({"ttl": "1000h"}), member),
         ("/credentials/key", json!(null), member),

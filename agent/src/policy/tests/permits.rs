@@ -80,6 +80,7 @@ fn a_stream_goes_on_only_where_it_would_have_been_made_the_same_way() {
     for (old, new) in [
         ("POST /x", "POST /y"),
         ("env: K", "env: L"),
+        ("inject: bearer", "inject: bearer, except: [/x]"),
         (
             "cleartext: true",
             "cleartext: true, upstream: {addresses: [192.0.3.1]}",
