@@ -1,10 +1,15 @@
 //! Rules by type and for JSON bodies, as a user writes them for an API that has no preset.
 
 use http::Response;
-use postern_testkit::{Protocols, full};
+use postern_testkit::{KEY, Protocols, full, streamed};
 use serde_json::json;
 
-use crate::world;
+use crate::{
+    pipeline::{finish_slow_post, replace_policy, start_slow_post},
+    runs::await_cut,
+    secrets::set_secret,
+    world,
+};
 
 const SERVICES: &str = "services:
   tracker:
@@ -46,4 +51,73 @@ fn a_users_own_rules_judge_each_member_and_field() {
         let targets: Vec<String> = origin.take().into_iter().map(|seen| seen.target).collect();
         assert_eq!(targets.join(" "), received, "{body}");
     }
+}
+
+/// A tracker with a credential. `ticket` is the rule for that member of a review.
+fn tracker(ticket: &str, allow: &str) -> String {
+    format!(
+        "credentials: {{key: {{hosts: [api.test], secret: {{store: api}}, inject: bearer, UPSTREAM}}}}
+services:
+  tracker:
+    host: api.test
+    credential: key
+    allow: [{allow}]
+    json:
+      requests: {{POST /reviews: {{body: {{{ticket}}}}}}}
+      ids: {{ours: {{get: /tickets/$id, expect: {{team: [web]}}}}}}"
+    )
+}
+
+const LOOKED_UP: &str = "ids: {ticket: ours}";
+
+#[test]
+fn a_request_that_needs_a_look_up_outlasts_a_new_secret_or_policy() {
+    let world = world();
+    let origin = world.serve(443, Protocols::Http1, async |_| {
+        Response::new(full(r#"{"team": "web"}"#))
+    });
+    let _daemon = world.daemon();
+    set_secret(&world, "api", KEY).ok();
+    world.policy(&tracker(LOOKED_UP, ""));
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+
+    let new_secret = || _ = set_secret(&world, "other", KEY).ok();
+    let new_policy = || {
+        world.policy(&tracker(LOOKED_UP, "GET /more"));
+        replace_policy(&world);
+    };
+    for change in [&new_secret as &dyn Fn(), &new_policy] {
+        start_slow_post(&mut container, "https://api.test/reviews");
+        change();
+        finish_slow_post(&mut container, r#"{"ticket": 7}"#);
+        assert_eq!(container.ask("wait; cat answer"), r#"{"team": "web"}"#);
+        let targets = Vec::from_iter(origin.take().into_iter().map(|seen| seen.target));
+        assert_eq!(targets, ["/tickets/7", "/reviews"]);
+    }
+}
+
+#[test]
+fn a_response_is_cut_when_its_request_comes_to_need_a_look_up() {
+    let world = world();
+    world.serve(443, Protocols::Http1, async |_| {
+        Response::new(streamed(async |mut sender| {
+            sender.send_data("begun\n".into()).await.unwrap();
+            std::future::pending::<()>().await;
+        }))
+    });
+    let _daemon = world.daemon();
+    set_secret(&world, "api", KEY).ok();
+    world.policy(&tracker("any: [ticket]", ""));
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+    container.ask(
+        r#"(curl -sN --json '{"ticket": 7}' https://api.test/reviews > review; echo $? > review.status) &
+           until [ -s review ]; do sleep .02; done"#,
+    );
+    assert_eq!(world.read("work/review"), "begun\n");
+
+    world.policy(&tracker(LOOKED_UP, ""));
+    replace_policy(&world);
+    await_cut(&world, "review");
 }

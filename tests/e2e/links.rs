@@ -186,8 +186,13 @@ fn a_download_through_a_link_lasts_while_its_terms_its_secret_and_its_address_do
     await_cut(&world, "secret");
     set_secret(KEY);
 
+    download("limits");
+    world.configure("limits: {responseBytes: 1000000}");
+    daemon.process.signal(Signal::SIGHUP);
+    await_cut(&world, "limits");
+
     download("address");
-    world.configure("denyAddresses: [127.0.0.1]");
+    world.configure("limits: {responseBytes: 1000000}\ndenyAddresses: [127.0.0.1]");
     daemon.process.signal(Signal::SIGHUP);
     await_cut(&world, "address");
 }

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use nix::sys::signal::Signal;
 use postern_testkit::{Container, Daemon, KEY, Running, World, eventually, finish};
 use serde_json::{Value, json};
 
@@ -94,6 +95,33 @@ fn a_request_whose_body_was_slow_is_judged_by_the_policy_of_the_moment() {
             .ask("wait; cat answer")
             .contains("operation_not_allowed")
     );
+    assert!(origin.take().is_empty());
+}
+
+#[test]
+fn nothing_is_sent_to_an_address_that_was_denied_before_the_request_had_one() {
+    let world = world();
+    let origin = world.origin();
+    // The body is read for its field after the request is on record, and before it is dialled.
+    world.policy(
+        "credentials: {key: {hosts: [api.test], secret: {env: TEST_KEY}, inject: {body: token}, UPSTREAM}}
+services: {api: {host: api.test, credential: key, allow: ['* /**']}}",
+    );
+    let daemon = world.daemon();
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+
+    start_slow_post(&mut container, "https://api.test/mirror");
+    world.configure("denyAddresses: [127.0.0.1]");
+    daemon.process.signal(Signal::SIGHUP);
+    eventually("the address is denied", || {
+        let answer = container.ask("curl -s https://api.test/private");
+        answer.contains("address_refused").then_some(())
+    });
+    origin.take();
+    finish_slow_post(&mut container, "{}");
+    let answer = container.ask("wait; cat answer");
+    assert!(answer.contains("scope_narrowed"), "{answer}");
     assert!(origin.take().is_empty());
 }
 

@@ -1,17 +1,19 @@
 //! A log that spans several days, which no test with a real clock can write.
 
-use std::{fs, sync::Arc, time::Duration};
+use std::{fs, io, sync::Arc, time::Duration};
 
 use super::{layout, *};
 use crate::{
     address::NodeAddresses,
     audit::{
+        LogCheck,
         RecordKind::{Checkpoint, Dns, Seal, Start},
         SigningKey,
         export::{Exporter, ProgressFolder},
         search::{Period, Query, Search},
         tests::log_with_times,
     },
+    text::Name,
     upstream::DiallerSettings,
 };
 
@@ -75,10 +77,9 @@ impl Fixture {
     /// The verdict on each log of the day, and then the faults of its segments.
     fn findings(&self, date: &str) -> Vec<String> {
         let mut findings = Vec::new();
-        let mut note = |check: crate::audit::LogCheck| {
+        let mut note = |check: LogCheck| {
             findings.push(check.verification.to_string());
-            let faults = check.segments.iter();
-            findings.extend(faults.map(|it| format!("{:?} {}-{}", it.kind, it.first, it.last)));
+            findings.extend(faults_of(&check));
             Ok(())
         };
         let period = day(date);
@@ -87,6 +88,11 @@ impl Fixture {
             .unwrap();
         findings
     }
+}
+
+fn faults_of(check: &LogCheck) -> Vec<String> {
+    let faults = check.segments.iter();
+    Vec::from_iter(faults.map(|it| format!("{:?} {}-{}", it.kind, it.first, it.last)))
 }
 
 fn day(date: &str) -> Period {
@@ -184,6 +190,21 @@ fn each_kind_of_fault_is_put_down_to_its_own_segment() {
     fs::remove_file(fixture.file_of(&fixture.segments()[3])).unwrap();
     assert_eq!(fixture.findings("2030-01-09")[1..], ["Missing 8-8"]);
     assert_eq!(fixture.findings("2030-01-05")[1..], ["Missing 8-8"]);
+}
+
+#[test]
+fn checking_one_run_finds_that_its_last_segment_is_gone() {
+    let fixture = Fixture::new();
+    fs::remove_file(fixture.file_of(&fixture.segments()[3])).unwrap();
+    let run = "r1".parse().unwrap();
+    let mut logs = fixture
+        .archive
+        .find(&Name::default_workspace(), &run)
+        .unwrap();
+    let check = fixture
+        .archive
+        .verify(&mut logs[0], &fixture.keys, io::empty());
+    assert_eq!(faults_of(&check.unwrap()), ["Missing 8-8"]);
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn only_listed_headers_are_taken_for_credentials() {
 fn keyring(more: &str, value: &str, previous: Option<&Keyring>) -> (BoundPolicy, Keyring) {
     let yaml = format!(
         "credentials: {{k: {{hosts: [a.test], secret: {{kubernetes: {{name: n, key: k}}}}, \
-         inject: bearer, {more}}}}}
+         {more}}}}}
 services: {{a: {{host: a.test, credential: k, allow: [GET /]}}}}"
     );
     let policy = bind(&yaml, &[]).unwrap();
@@ -116,8 +116,12 @@ services: {{a: {{host: a.test, credential: k, allow: [GET /]}}}}"
 
 #[tokio::test]
 async fn a_key_serves_only_the_policy_that_it_was_loaded_for() {
-    let (policy, first) = keyring("", "first-secret", None);
-    let (later_policy, later) = keyring("inTools: true", "later-secret", Some(&first));
+    let (policy, first) = keyring("inject: bearer", "first-secret", None);
+    let (later_policy, later) = keyring(
+        "inject: bearer, inTools: true",
+        "later-secret",
+        Some(&first),
+    );
     let old = recorded(permit(&policy, "GET a.test/"));
     let new = recorded(permit(&later_policy, "GET a.test/"));
     let old_key = first.loaded(&old.service().credentials[0]).unwrap();
@@ -143,9 +147,9 @@ async fn a_key_serves_only_the_policy_that_it_was_loaded_for() {
 
     assert!(
         !later.has_same_secrets(&first)
-            && later.has_same_secrets(&keyring("", "later-secret", None).1)
+            && later.has_same_secrets(&keyring("inject: bearer", "later-secret", None).1)
     );
-    let (policy, disabled) = keyring("disabled: true", "first-secret", None);
+    let (policy, disabled) = keyring("inject: bearer, disabled: true", "first-secret", None);
     assert!(
         disabled
             .check_available(&permit(&policy, "GET a.test/"))
@@ -153,11 +157,25 @@ async fn a_key_serves_only_the_policy_that_it_was_loaded_for() {
     );
 }
 
+#[tokio::test]
+async fn a_secret_that_stays_is_prepared_again_for_another_injection() {
+    let (_, first) = keyring("inject: bearer", "same-secret", None);
+    let (policy, later) = keyring("inject: {header: x-key}", "same-secret", Some(&first));
+    let permit = recorded(permit(&policy, "GET a.test/"));
+    let key = later.loaded(&permit.service().credentials[0]).unwrap();
+    let prepared = key
+        .prepare(&permit, &policy.parameters, || unreachable!())
+        .await;
+    let (mut head, ()) = Request::new(()).into_parts();
+    prepared.ok().unwrap().inject(&mut head).unwrap();
+    assert_eq!(head.headers["x-key"], "same-secret");
+}
+
 #[test]
 fn a_replaced_secret_stays_masked() {
     let secrets = ["first-secret", "later-secret", "third-secret"];
     let last = secrets.iter().fold(None, |previous, value| {
-        Some(keyring("", value, previous.as_ref()).1)
+        Some(keyring("inject: bearer", value, previous.as_ref()).1)
     });
     assert_eq!(
         last.unwrap()

@@ -204,12 +204,16 @@ impl BoundPolicy {
             && services.all(|(now, earlier)| now.continues(earlier))
     }
 
-    /// As [`Self::has_same_terms`], and the shared credentials of `service` are defined as they were.
+    /// As [`Self::has_same_terms`], and what the node and the workspace add is the same too: the
+    /// limits, and the shared credentials of `service`.
     pub fn has_same_terms_for(&self, service: &Service, earlier: &Self) -> bool {
-        let now = &self.compiled.shared_credentials;
-        let then = &earlier.compiled.shared_credentials;
+        let [now, then] = [&self.compiled, &earlier.compiled];
+        let mut services = now.services.iter().zip(&then.services);
         let mut names = service.credentials.iter().map(|it| it.name.as_str());
-        self.has_same_terms(earlier) && names.all(|name| now.get(name) == then.get(name))
+        self.has_same_terms(earlier)
+            && services.all(|(now, then)| now.limits == then.limits)
+            && names
+                .all(|name| now.shared_credentials.get(name) == then.shared_credentials.get(name))
     }
 
     pub fn has_host(&self, host: &Host) -> bool {

@@ -129,7 +129,25 @@ impl BoundPolicy {
             && renewed.response_rules() == earlier.response_rules();
         let is_sent_the_same =
             renewed.service().continues(earlier_service) && renewed.uses_credentials_like(earlier);
-        (is_read_the_same && is_sent_the_same).then_some(renewed)
+        // The messages of a WebSocket leave only for the service that opened it, by its name.
+        let strands_messages =
+            earlier.judges_messages() && renewed.service().name != earlier_service.name;
+        let needs_look_ups = !renewed.look_ups().is_empty();
+        (is_read_the_same && is_sent_the_same && !strands_messages && !needs_look_ups)
+            .then_some(renewed)
+    }
+
+    /// Whether `permit` is for a stream that only listens to a gateway, and the gateway's rules are
+    /// not those of `earlier`. The stream would go on being filtered by the old ones.
+    pub fn outdates_listener(&self, permit: &Permit, earlier: &Self) -> bool {
+        let Some(line) = permit.request_line() else {
+            return false;
+        };
+        let name = permit.service().name.as_str();
+        let [now, then] = [self, earlier].map(|policy| policy.compiled.expanded.get(name));
+        line.method == Method::GET
+            && self.gateway_route(&line).is_some()
+            && now.map(|spec| &spec.protocols) != then.map(|spec| &spec.protocols)
     }
 
     /// The server behind a service's gateway, for an operator's own calls to it. `target` gives the

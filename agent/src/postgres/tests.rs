@@ -135,3 +135,26 @@ fn a_server_that_skips_or_weakens_scram_gets_no_session() {
         );
     }
 }
+
+#[test]
+fn a_client_that_wants_more_than_version_3_0_is_told_what_it_gets() {
+    const VERSION_3_0: u32 = 3 << 16;
+    for (version, body, answer) in [
+        (VERSION_3_0, "\0", &b""[..]),
+        (VERSION_3_0 + 2, "\0", b"v\0\0\0\x0c\0\x03\0\0\0\0\0\0"),
+        (
+            VERSION_3_0,
+            "_pq_.a\0b\0\0",
+            b"v\0\0\0\x13\0\x03\0\0\0\0\0\x01_pq_.a\0",
+        ),
+    ] {
+        assert_eq!(negotiate_version(&startup(version, body).unwrap()), answer);
+    }
+}
+
+#[test]
+fn half_a_packet_asks_for_more() {
+    let mut received = packet(3 << 16, "user\0a\0\0");
+    received.truncate(10);
+    assert!(matches!(Opening::parse(&mut received), Ok(None)));
+}

@@ -191,14 +191,22 @@ impl Exchange {
         Ok(())
     }
 
-    /// A tunnel has an address, and no connection that others could share.
-    pub fn set_connection(&self, address: Option<IpAddr>, connection: Option<ConnectionId>) {
+    /// A tunnel has an address, and no connection that others could share. Fails if the address was
+    /// denied while the exchange had none, and nothing may then be written to it.
+    pub fn set_connection(
+        &self,
+        address: Option<IpAddr>,
+        connection: Option<ConnectionId>,
+    ) -> Result<(), ProxyError> {
         debug!(address = address.map(tracing::field::display), "connected");
+        self.progress.lock().address = address;
+        self.check_still_allowed()?;
+
         let mut progress = self.progress.lock();
-        progress.address = address;
         progress.connection = connection;
         progress.has_connected = true;
         progress.may_be_billed = true;
+        Ok(())
     }
 
     pub fn address(&self) -> Option<IpAddr> {
@@ -318,6 +326,14 @@ impl Exchange {
             }
         };
         progress.last_active_at.elapsed() > timeout
+    }
+
+    /// Fails if the run's policy has been replaced by one that does not let the exchange go on.
+    pub fn check_still_allowed(&self) -> Result<(), ProxyError> {
+        if self.run.is_current(&self.snapshot) || self.renew(&self.run.snapshot()) {
+            return Ok(());
+        }
+        Err(ErrorCode::ScopeNarrowed.into())
     }
 
     /// Whether a new policy lets the exchange go on. If so, it goes on under the new limits.

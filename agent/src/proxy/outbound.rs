@@ -165,7 +165,7 @@ async fn attempt(
     mut head: Parts,
     mut body: RequestBody,
 ) -> Result<Attempt, ProxyError> {
-    exchange.set_connection(connection.peer.address, Some(connection.peer.id));
+    exchange.set_connection(connection.peer.address, Some(connection.peer.id))?;
     if let Some((signer, payload_hash)) = &auth.signer {
         let chunk_signer = signer
             .sign(&mut head, &connection.peer.host, payload_hash)

@@ -43,7 +43,7 @@ pub trait Request: Send + Sync {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> impl Future<Output = Result<Permit, Refusal>> + Send;
+    ) -> impl Future<Output = Result<Permit, NoPermit>> + Send;
 
     /// Whether the request has to wait for a person.
     fn needs_approval(&self, policy: &BoundPolicy, permit: &Permit) -> bool {
@@ -76,6 +76,19 @@ pub trait Request: Send + Sync {
     }
 }
 
+/// Why [`Request::authorize`] gave no permit.
+pub enum NoPermit {
+    Refused(Refusal),
+    /// The policy was replaced before it had its answer, so the new one is to be asked.
+    PolicyReplaced,
+}
+
+impl From<Refusal> for NoPermit {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
 /// A [`Request`] that is sent as HTTP.
 pub trait HttpRequest: Request {
     /// Gives up the headers and the body. The method and the target are taken from the permit.
@@ -101,12 +114,14 @@ impl Pipeline {
     /// Takes a request through every step that comes before sending.
     pub async fn run<R: Request>(&self, mut parsed: Parsed<R>) -> Result<Recorded<R>, Refusal> {
         loop {
-            let authorized = parsed.authorize(self).await?;
-            parsed = match authorized.approve(self).await? {
+            parsed = match parsed.authorize(self).await? {
                 Step::PolicyChanged(again) => again,
-                Step::Taken(approved) => match approved.admit(self).await? {
+                Step::Taken(authorized) => match authorized.approve(self).await? {
                     Step::PolicyChanged(again) => again,
-                    Step::Taken(admitted) => return admitted.record(self).await,
+                    Step::Taken(approved) => match approved.admit(self).await? {
+                        Step::PolicyChanged(again) => again,
+                        Step::Taken(admitted) => return admitted.record(self).await,
+                    },
                 },
             };
         }
@@ -190,13 +205,17 @@ impl<R: Request> Parsed<R> {
         Ok(Step::PolicyChanged(self))
     }
 
-    async fn authorize(mut self, pipeline: &Pipeline) -> Result<Authorized<R>, Refusal> {
-        let permit = self.request.authorize(pipeline, &self.snapshot).await?;
+    async fn authorize(mut self, pipeline: &Pipeline) -> Result<Step<Authorized<R>, R>, Refusal> {
+        let permit = match self.request.authorize(pipeline, &self.snapshot).await {
+            Ok(permit) => permit,
+            Err(NoPermit::Refused(refusal)) => return Err(refusal),
+            Err(NoPermit::PolicyReplaced) => return self.restart(&pipeline.run),
+        };
         debug!(service = %permit.service().name, rule = permit.rule(), "authorized");
-        Ok(Authorized {
+        Ok(Step::Taken(Authorized {
             parsed: self,
             permit,
-        })
+        }))
     }
 }
 
@@ -368,9 +387,8 @@ impl<R: Request> Admitted<R> {
                 .open(run.clone(), snapshot, permit, self.meter, started_at);
         // A new policy may have come too late to judge this request, and too early to find its
         // exchange.
-        if !run.is_current(&exchange.snapshot) && !exchange.renew(&run.snapshot()) {
-            return Err(exchange.fail(ErrorCode::ScopeNarrowed.into()));
-        }
+        let checked = exchange.check_still_allowed();
+        checked.map_err(|error| exchange.fail(error))?;
         let reserved = exchange.reserve_memory(self.size.head_bytes).await;
         reserved.map_err(|error| exchange.fail(error))?;
         Ok(Recorded {
@@ -428,7 +446,8 @@ impl<R: Request> Recorded<R> {
         if exchange.permit.service().name != socket.permit.service().name {
             return Err(exchange.fail(ErrorCode::CredentialConflict.into()));
         }
-        exchange.set_connection(socket.address(), None);
+        let connected = exchange.set_connection(socket.address(), None);
+        connected.map_err(|error| exchange.fail(error))?;
         exchange.set_stage(Stage::Streaming);
         Ok(exchange)
     }
@@ -447,7 +466,8 @@ impl<R: Request> Recorded<R> {
         };
         let dialled = Box::pin(exchange.snapshot.dialler.dial(&exchange.permit, &options)).await;
         let dialled = dialled.map_err(|error| exchange.fail(error))?;
-        exchange.set_connection(dialled.path.address, None);
+        let connected = exchange.set_connection(dialled.path.address, None);
+        connected.map_err(|error| exchange.fail(error))?;
         Ok((exchange, dialled.stream))
     }
 }

@@ -100,6 +100,9 @@ impl PolicySnapshot {
             return (has_same_terms && has_secrets).then(|| service.clone());
         }
         let policy = self.policy_for(permit.authority(), None).ok()?;
+        if policy.outdates_listener(permit, &earlier.policy) {
+            return None;
+        }
         let renewed = policy.renew(permit)?;
         self.keyring.check_available(&renewed).ok()?;
         Some(renewed.service().clone())

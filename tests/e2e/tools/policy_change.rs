@@ -6,6 +6,7 @@ use crate::{
         approve, finish_slow_post, replace_policy, start_slow_post, wait_for_withdrawals,
         waiting_call,
     },
+    runs::await_cut,
     world,
 };
 
@@ -68,4 +69,38 @@ fn a_declared_tool_is_rendered_and_approved_again_under_the_new_policy() {
     approve(&daemon, &waiting);
     assert!(container.ask("wait; cat answer").contains("done"));
     assert_eq!(witness.lines(), ["GET /third"]);
+}
+
+#[test]
+fn a_stream_that_listens_to_a_server_ends_when_the_servers_rules_change() {
+    let world = world();
+    let _server = Witness::start(&world, |_| {
+        let events = postern_testkit::streamed(async |mut sender| {
+            let ping = "data: {\"jsonrpc\": \"2.0\", \"id\": 1, \"method\": \"ping\"}\n\n";
+            sender.send_data(ping.into()).await.unwrap();
+            std::future::pending::<()>().await;
+        });
+        let response = Response::builder().header("content-type", "text/event-stream");
+        response.body(events).unwrap()
+    });
+    policy(&world, "      sampling: true");
+    let daemon = world.daemon();
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+    container.ask(&format!(
+        "(curl -sN -H 'accept: text/event-stream' {GATEWAY} > events; echo $? > events.status) &
+         until [ -s events ]; do sleep .02; done"
+    ));
+
+    policy(&world, "      sampling: true\n    deny: [GET /other]");
+    replace_policy(&world);
+    assert_eq!(daemon.metric("postern_streams"), 1.0);
+    assert_eq!(
+        world.log_of("c").count(json!({"code": "scope_narrowed"})),
+        0
+    );
+
+    policy(&world, "");
+    replace_policy(&world);
+    await_cut(&world, "events");
 }

@@ -254,3 +254,32 @@ fn a_content_type_names_one_format_or_none() {
         );
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parent_that_could_be_read_in_two_ways_takes_no_secret() {
+        let field = FieldName::parse("/auth/token").unwrap();
+        for (body, is_refused) in [
+            (r#"{"auth": {}}"#, false),
+            (r#"{"auth": {}, "auth": {}}"#, true),
+            (r#"{"Auth": {}}"#, true),
+        ] {
+            let edited = FieldFormat::Json.set(body.as_bytes(), &field, "secret");
+            assert_eq!(edited.is_err(), is_refused, "{body}");
+        }
+    }
+
+    #[test]
+    fn a_form_has_no_nested_field_to_remove() {
+        let remove = |field| {
+            let field = FieldName::parse(field).unwrap();
+            let edited = FieldFormat::Form.remove(b"token=a&b=c", &field).unwrap();
+            edited.map(|body| body.to_vec())
+        };
+        assert_eq!(remove("token"), Some(b"b=c".to_vec()));
+        assert_eq!(remove("/auth/token"), None);
+    }
+}

@@ -119,3 +119,15 @@ fn a_live_run_loses_only_the_service_that_its_shared_credential_no_longer_reache
         );
     }
 }
+
+#[test]
+fn a_socket_whose_messages_are_judged_ends_when_its_service_is_renamed() {
+    let named = |name| format!("services: {{{name}: {{preset: {{name: openai@2}}}}}}");
+    let socket = permit(
+        &bind(&named("old"), &[]).unwrap(),
+        "GET api.openai.com/v1/responses",
+    );
+    assert!(socket.judges_messages());
+    let goes_on = |name| bind(&named(name), &[]).unwrap().renew(&socket).is_some();
+    assert_eq!(["old", "new"].map(goes_on), [true, false]);
+}

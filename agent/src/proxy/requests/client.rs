@@ -24,7 +24,7 @@ use crate::{
         http::{ClientBody, ask_for_readable_response, headers, keep_only_known_headers},
         limiter::RequestSize,
         outbound::Outbound,
-        pipeline::{HttpRequest, Pipeline, Request},
+        pipeline::{HttpRequest, NoPermit, Pipeline, Request},
         records,
         snapshot::PolicySnapshot,
     },
@@ -73,14 +73,16 @@ impl ClientRequest {
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
         route: NeedsBody,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, NoPermit> {
         let run = &pipeline.run;
         let body =
             match inspect::read_body(&route, &mut self.head.headers, &mut self.body, &run.memory)
                 .await
             {
                 Ok(body) => body,
-                Err(error) => return Err(self.refuse(run, snapshot, &route.deny(&error), None)),
+                Err(error) => {
+                    return Err(self.refuse(run, snapshot, &route.deny(&error), None).into());
+                }
             };
         let denial = match route.permits(&body) {
             Ok(permits) => match look_up::first_confirmed(pipeline, snapshot, permits).await? {
@@ -96,7 +98,7 @@ impl ClientRequest {
             let max_bytes = route.service().limits.cap(Direction::Sent);
             self.body.discard(max_bytes).await;
         }
-        Err(refusal.with_body(error_body))
+        Err(refusal.with_body(error_body).into())
     }
 
     /// The verdict on a request that no rule allows, if it follows a link that an origin gave.
@@ -158,7 +160,7 @@ impl Request for ClientRequest {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, NoPermit> {
         let verdict = match snapshot.policy_for_request(&self.line) {
             Ok(policy) => policy.decide(&self.line),
             Err(code) => Err(code.into()),
@@ -172,7 +174,8 @@ impl Request for ClientRequest {
             }
             Err(denial) => {
                 let refusal = self.refuse(&pipeline.run, snapshot, &denial, None);
-                Err(refusal.with_body(protocols::head_error(&self.head, denial.code)))
+                let error_body = protocols::head_error(&self.head, denial.code);
+                Err(refusal.with_body(error_body).into())
             }
         }
     }

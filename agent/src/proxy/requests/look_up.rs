@@ -19,7 +19,7 @@ use crate::{
         http::ResponseReader,
         limiter::RequestSize,
         outbound::Outbound,
-        pipeline::{HttpRequest, Parsed, Pipeline, Request},
+        pipeline::{HttpRequest, NoPermit, Parsed, Pipeline, Request},
         records,
         snapshot::PolicySnapshot,
     },
@@ -32,6 +32,8 @@ struct LookUpRequest<'a> {
     look_up: &'a LookUp,
     /// The permit of the run's request that waits for it.
     waiting: &'a Permit,
+    /// What gave that permit. It is good under no other.
+    snapshot: &'a Arc<PolicySnapshot>,
 }
 
 /// The first permit whose look-ups the origin all confirms, or else the error of one that it did
@@ -40,13 +42,20 @@ pub async fn first_confirmed(
     pipeline: &Pipeline,
     snapshot: &Arc<PolicySnapshot>,
     permits: Vec<Permit>,
-) -> Result<Result<Permit, ProxyError>, Refusal> {
+) -> Result<Result<Permit, ProxyError>, NoPermit> {
     let mut error = ErrorCode::RequestNotAllowed.into();
     'permits: for permit in permits {
         for look_up in permit.look_ups() {
-            if !confirms(pipeline, snapshot, &permit, look_up).await? {
-                error = look_up.error();
-                continue 'permits;
+            match confirms(pipeline, snapshot, &permit, look_up).await {
+                Ok(true) => {}
+                Ok(false) => {
+                    error = look_up.error();
+                    continue 'permits;
+                }
+                Err(_) if !pipeline.run.is_current(snapshot) => {
+                    return Err(NoPermit::PolicyReplaced);
+                }
+                Err(refusal) => return Err(refusal.into()),
             }
         }
         return Ok(Ok(permit));
@@ -60,7 +69,11 @@ async fn confirms(
     waiting: &Permit,
     look_up: &LookUp,
 ) -> Result<bool, Refusal> {
-    let request = LookUpRequest { look_up, waiting };
+    let request = LookUpRequest {
+        look_up,
+        waiting,
+        snapshot,
+    };
     let recorded = pipeline
         .run(Parsed::new(request, snapshot.clone(), Instant::now()))
         .await?;
@@ -96,12 +109,15 @@ impl Request for LookUpRequest<'_> {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, NoPermit> {
+        // This needs no record, as the request that waits is then judged again.
+        if !Arc::ptr_eq(snapshot, self.snapshot) {
+            return Err(Refusal::new(&ErrorCode::ScopeNarrowed.into(), None).into());
+        }
         let permit = self.waiting.for_look_up(self.look_up);
         permit.map_err(|denial| {
-            pipeline
-                .run
-                .refuse(records::of_permit(snapshot, self.waiting), denial.code)
+            let record = records::of_permit(snapshot, self.waiting);
+            pipeline.run.refuse(record, denial.code).into()
         })
     }
 
@@ -116,10 +132,6 @@ impl Request for LookUpRequest<'_> {
         _permit: &Permit,
     ) -> Result<Option<ApprovalRequest>, ProxyError> {
         Err(ErrorCode::ApprovalDenied.into())
-    }
-
-    fn policy_changed(&mut self) -> Result<(), Refusal> {
-        Err(Refusal::new(&ErrorCode::ScopeNarrowed.into(), None))
     }
 
     fn size(&self, permit: &Permit) -> RequestSize {

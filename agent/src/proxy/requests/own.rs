@@ -28,7 +28,7 @@ use crate::{
         http::{ResponseBody, ResponseReader, ask_for_readable_response, headers},
         limiter::RequestSize,
         outbound::Outbound,
-        pipeline::{HttpRequest, Parsed, Pipeline, Request},
+        pipeline::{HttpRequest, NoPermit, Parsed, Pipeline, Request},
         records,
         snapshot::PolicySnapshot,
     },
@@ -142,14 +142,11 @@ impl Request for Own<'_> {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> Result<Permit, Refusal> {
-        let run = &pipeline.run;
+    ) -> Result<Permit, NoPermit> {
         self.decide(snapshot).map_err(|denial| {
             let error = denial.code.into();
-            run.refuse(
-                records::of_call_error(snapshot, &self.request.call, &error),
-                error,
-            )
+            let record = records::of_call_error(snapshot, &self.request.call, &error);
+            pipeline.run.refuse(record, error).into()
         })
     }
 

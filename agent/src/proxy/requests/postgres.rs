@@ -25,7 +25,7 @@ use crate::{
         exchange::{Exchange, Stage},
         http::{GracefulClose, Io},
         limiter::RequestSize,
-        pipeline::{Parsed, Pipeline, Recorded, Request},
+        pipeline::{NoPermit, Parsed, Pipeline, Recorded, Request},
         records,
         request_credentials::RequestCredentials,
         run_proxy::RunProxy,
@@ -224,7 +224,7 @@ impl Request for PostgresRequest<'_> {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> Result<Permit, Refusal> {
+    ) -> Result<Permit, NoPermit> {
         let permit = authorize_unread(pipeline, snapshot, self.authority, &[Transport::Postgres])?;
         let Err(error) = self.judge(&permit) else {
             return Ok(permit);
@@ -237,7 +237,7 @@ impl Request for PostgresRequest<'_> {
                 .with_service(permit.service())
                 .with_authority(self.authority)
         };
-        Err(pipeline.run.refuse(record, error))
+        Err(pipeline.run.refuse(record, error).into())
     }
 
     /// A policy cannot have an `approve` rule on a database, as there is nothing to show.

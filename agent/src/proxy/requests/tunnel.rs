@@ -13,7 +13,7 @@ use crate::{
         context::RunContext,
         http::Io,
         limiter::RequestSize,
-        pipeline::{Parsed, Pipeline, Request},
+        pipeline::{NoPermit, Parsed, Pipeline, Request},
         snapshot::PolicySnapshot,
     },
 };
@@ -57,13 +57,9 @@ impl Request for Tunnel<'_> {
         &mut self,
         pipeline: &Pipeline,
         snapshot: &Arc<PolicySnapshot>,
-    ) -> Result<Permit, Refusal> {
-        authorize_unread(
-            pipeline,
-            snapshot,
-            self.0,
-            &[Transport::TlsTunnel, Transport::TcpTunnel],
-        )
+    ) -> Result<Permit, NoPermit> {
+        let transports = [Transport::TlsTunnel, Transport::TcpTunnel];
+        Ok(authorize_unread(pipeline, snapshot, self.0, &transports)?)
     }
 
     /// A policy cannot have an `approve` rule on a tunnel, as there is nothing to show.

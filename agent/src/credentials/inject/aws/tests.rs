@@ -266,6 +266,19 @@ fn what_cannot_be_signed_is_refused() {
 }
 
 #[test]
+fn a_copy_is_signed_if_the_credential_allows_it() {
+    let settings = SigV4 {
+        service: "s3".into(),
+        region: "us-east-1".into(),
+        access_key_id: None,
+        allow_copy: true,
+    };
+    let signer = Signer::new(settings.into(), &Secret::new(S3_KEY.as_bytes()).unwrap()).unwrap();
+    let mut copy = head("PUT /a\nx-amz-copy-source: other/key");
+    assert!(signer.prepare(&mut copy, false).is_ok());
+}
+
+#[test]
 fn the_payload_is_stood_for_as_each_service_takes_it() {
     for (service, has_body, payload) in [
         ("s3", false, Some(Signer::hash(b""))),
@@ -282,7 +295,10 @@ fn the_payload_is_stood_for_as_each_service_takes_it() {
             .prepare(&mut head(request), true)
             .is_ok()
     };
+    assert!(prepares("PUT /\nx-amz-content-sha256: UNSIGNED-PAYLOAD"));
     assert!(!prepares("PUT /\nx-amz-content-sha256: abc"));
+    let not_hexadecimal = format!("PUT /\nx-amz-content-sha256: {}", "z".repeat(64));
+    assert!(!prepares(&not_hexadecimal));
     assert_eq!(
         [0, 1].map(|over| prepares(&format!(
             "GET /a?{}",
