@@ -111,7 +111,8 @@ fn the_nodes_own_and_denied_addresses_are_refused() {
         .0
         .finish()
         .complains("the node's own")
-        .complains("denyAddresses");
+        .complains("denyAddresses")
+        .complains("only the node's configuration can");
     assert_eq!(origin.connections(), 0);
 }
 

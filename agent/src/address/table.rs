@@ -47,10 +47,12 @@ impl NodeAddresses {
     }
 }
 
+const DENIED: &str = "it is in the node's denyAddresses";
+
 /// The reason why an address may not be dialled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum AddressRefusal {
-    #[error("it is in the node's denyAddresses ({0})")]
+    #[error("{DENIED} ({0})")]
     Denied(IpNet),
     #[error("it is an IPv4 address written as IPv6")]
     Embedded,
@@ -68,6 +70,13 @@ pub enum AddressRefusal {
     NotService,
     #[error("it is outside the cluster, and a ceiling has allowed only the Service's name")]
     OutsideCluster,
+}
+
+impl AddressRefusal {
+    /// Whether `detail` is the text of [`Self::Denied`], which no policy can lift.
+    pub fn says_denied(detail: &str) -> bool {
+        detail.starts_with(DENIED)
+    }
 }
 
 /// Checks that a service whose policy opens the ranges `opened` may dial `address`, from a node

@@ -186,13 +186,18 @@ impl Route {
         address: IpAddr,
         node: &NodeAddresses,
     ) -> Result<IpAddr, ValueError> {
-        match address::check_destination(address, &self.allowed_ranges, node, &[]) {
-            Ok(()) => Ok(address),
-            Err(reason) => Err(ValueError::new(
-                format!("{address} would be refused: {reason}"),
-                "if it is meant, list it in `upstream.allowAddresses`",
-            )),
-        }
+        let Err(reason) = address::check_destination(address, &self.allowed_ranges, node, &[])
+        else {
+            return Ok(address);
+        };
+        let remedy = match reason {
+            AddressRefusal::Denied(_) => "use another address, as no policy can open this one",
+            _ => "if it is meant, list it in `upstream.allowAddresses`",
+        };
+        Err(ValueError::new(
+            format!("{address} would be refused: {reason}"),
+            remedy,
+        ))
     }
 }
 

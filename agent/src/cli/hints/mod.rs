@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    address::Host,
+    address::{AddressRefusal, Host},
     audit::Record,
     document::Diagnostics,
     error::ErrorCode,
@@ -182,6 +182,14 @@ fn plain_hint(record: &Record, service: Option<&str>) -> Option<String> {
         ErrorCode::CleartextNotAllowed => "use https, or set `cleartext: true`".into(),
         ErrorCode::TlsNotExpected => "use http, or remove `cleartext`".into(),
         ErrorCode::TunnelOnly => "send it through CONNECT, or without the proxy variable".into(),
+        ErrorCode::AddressRefused
+            if record
+                .detail
+                .as_deref()
+                .is_some_and(AddressRefusal::says_denied) =>
+        {
+            "only the node's configuration can, and no policy".into()
+        }
         ErrorCode::AddressRefused => {
             let address = record.address?;
             format!("if {address} is meant, list it in `upstream.allowAddresses`")
