@@ -62,7 +62,7 @@ fn a_value_goes_in_and_never_comes_back() {
 }
 
 #[test]
-fn a_token_pasted_as_a_variables_name_is_refused_and_kept_nowhere() {
+fn a_token_pasted_as_a_name_is_refused_and_kept_nowhere() {
     const TOKEN: &str = "ghp_MadeUp0MadeUp0MadeUp0";
     let world = world();
     let definition = json!({"hosts": ["api.test"], "secret": {"env": TOKEN}, "inject": "bearer"});
@@ -74,7 +74,15 @@ fn a_token_pasted_as_a_variables_name_is_refused_and_kept_nowhere() {
     let request = json!({"definition": definition});
     let (status, problem) = daemon.call_as(None, "PUT /v1/credentials/key", &request);
     assert_eq!(status, 400);
-    for message in [checked.stderr, run.stderr, problem.to_string()] {
+    let stored = set_secret(&world, TOKEN, KEY).exits(2);
+    let removed = finish(&mut world.postern(&["secret", "rm", TOKEN])).exits(1);
+    removed.complains("there is no secret `********`");
+    for message in [
+        checked.stderr,
+        run.stderr,
+        problem.to_string(),
+        stored.stderr,
+    ] {
         assert!(message.contains("the secret itself"), "{message}");
         assert!(!message.contains(TOKEN), "{message}");
     }

@@ -11,7 +11,7 @@ use crate::{
     config::Operator,
     daemon::state::Daemon,
     runs::{Node, Run},
-    text::Name,
+    text::{Name, SECRET_MASK, holds_token},
 };
 
 /// One API call by an authenticated operator.
@@ -74,12 +74,18 @@ impl Call<'_> {
 
     /// A record of this call, with no decision.
     pub fn to_record(&self, action: &'static str) -> Record<'static> {
+        let mask_token = |target| {
+            if holds_token(target) {
+                SECRET_MASK
+            } else {
+                target
+            }
+        };
+        let target = self.target.map(mask_token);
         Record {
             operator: Some(self.operator.name.clone()),
             action: Some(action.into()),
-            target: self
-                .target
-                .map(|target| Record::truncate_text(target.to_owned().into())),
+            target: target.map(|target| Record::truncate_text(target.to_owned().into())),
             protocol: self.protocol.map(Into::into),
             ..Record::new(RecordKind::Operator)
         }

@@ -173,7 +173,8 @@ impl InternalRequest<'_> {
         }
     }
 
-    /// Calls the prefetched tools all at once. One that fails leaves the others.
+    /// Calls the prefetched tools all at once. One that fails leaves the others, unless a new
+    /// policy cuts it.
     async fn prefetch_all(&self) -> Vec<Bytes> {
         let mut calls = Vec::new();
         for tool in self
