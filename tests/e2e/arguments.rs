@@ -1,8 +1,11 @@
 //! Rules by type and for JSON bodies, as a user writes them for an API that has no preset.
 
+use std::sync::Arc;
+
 use http::Response;
-use postern_testkit::{KEY, Protocols, full, streamed};
+use postern_testkit::{KEY, Protocols, eventually, full, streamed};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::{
     pipeline::{finish_slow_post, replace_policy, start_slow_post},
@@ -95,6 +98,34 @@ fn a_request_that_needs_a_look_up_outlasts_a_new_secret_or_policy() {
         let targets = Vec::from_iter(origin.take().into_iter().map(|seen| seen.target));
         assert_eq!(targets, ["/tickets/7", "/reviews"]);
     }
+}
+
+#[test]
+fn a_look_up_that_is_under_way_is_left_to_the_new_policy() {
+    let world = world();
+    let answers = Arc::new(Semaphore::new(0));
+    let awaited = answers.clone();
+    let origin = world.serve(443, Protocols::Http1, move |_| {
+        let awaited = awaited.clone();
+        async move {
+            drop(awaited.acquire().await);
+            Response::new(full(r#"{"team": "db"}"#))
+        }
+    });
+    let _daemon = world.daemon();
+    set_secret(&world, "api", KEY).ok();
+    world.policy(&tracker(LOOKED_UP, ""));
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+
+    container.ask(r#"curl -s --json '{"ticket": 7}' https://api.test/reviews > answer &"#);
+    let look_up = eventually("the origin is asked", || origin.take().pop());
+    assert_eq!(look_up.target, "/tickets/7");
+    world.policy(&tracker("any: [ticket]", ""));
+    replace_policy(&world);
+    answers.add_permits(1);
+    assert_eq!(container.ask("wait; cat answer"), r#"{"team": "db"}"#);
+    assert_eq!(origin.take_one().target, "/reviews");
 }
 
 #[test]

@@ -171,6 +171,12 @@ impl Permit {
         Self::for_request(&line, rule, [])
     }
 
+    /// Whether it was made by [`Self::for_look_up`].
+    pub fn is_for_look_up(&self) -> bool {
+        self.rule()
+            .is_some_and(|rule| rule.starts_with(LOOK_UP_RULE))
+    }
+
     /// Whether it rests on what an origin said, and so cannot be judged again by the policy alone.
     pub fn rests_on_origin(&self) -> bool {
         self.request.as_ref().is_some_and(|request| {

@@ -96,7 +96,9 @@ impl RunProxy {
             snapshot.links.clear();
         }
         for exchange in self.pipeline.exchanges.all() {
-            if !exchange.renew(&snapshot) {
+            // A look-up's answer goes only to Postern. To abort it would drop the request that waits
+            // for it, which is judged again instead.
+            if !exchange.permit.is_for_look_up() && !exchange.renew(&snapshot) {
                 exchange.abort(ErrorCode::ScopeNarrowed);
             }
         }

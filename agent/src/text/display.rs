@@ -2,8 +2,6 @@
 
 use std::fmt;
 
-use super::token::holds_token;
-
 /// What stands for a secret, wherever one would be shown.
 pub const SECRET_MASK: &str = "********";
 
@@ -47,11 +45,8 @@ pub fn printable_json(json: &str) -> String {
     escaped
 }
 
-/// Quotes the start of a value for a message, unless it is a token that was pasted there.
+/// Quotes the start of a value for a message.
 pub fn quoted(text: &str) -> String {
-    if holds_token(text) {
-        return format!("`{SECRET_MASK}`");
-    }
     let start: String = text.chars().take(MAX_QUOTED_CHARACTERS).collect();
     let ellipsis = if start.len() < text.len() { "…" } else { "" };
     format!("`{}{ellipsis}`", Printable(&start))

@@ -91,6 +91,9 @@ impl ClientRequest {
             },
             Err(denial) => denial,
         };
+        if !run.is_current(snapshot) {
+            return Err(NoPermit::PolicyReplaced);
+        }
         let refusal = self.refuse(run, snapshot, &denial, Some(&body));
         let error_body = route.error_body(&body, denial.code);
         if error_body.is_some() {
