@@ -77,6 +77,11 @@ fn a_token_pasted_as_a_name_is_refused_and_kept_nowhere() {
     let stored = set_secret(&world, TOKEN, KEY).exits(2);
     let removed = finish(&mut world.postern(&["secret", "rm", TOKEN])).exits(1);
     removed.complains("there is no secret `********`");
+    let valid = json!({"definition": {"hosts": ["api.test"], "secret": {"store": "api"}, "inject": "bearer"}});
+    for (method, body, expected) in [("PUT", valid, 400), ("DELETE", json!({}), 404)] {
+        let route = format!("{method} /v1/credentials/{TOKEN}");
+        assert_eq!(daemon.call_as(None, &route, &body).0, expected);
+    }
     for message in [
         checked.stderr,
         run.stderr,

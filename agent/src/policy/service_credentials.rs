@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     document::{Diagnostics, FieldPath, ValueError},
-    text::quoted,
+    text::{mask_token, quoted},
 };
 
 const MAX_CREDENTIALS: usize = 4;
@@ -28,7 +28,7 @@ pub(super) fn for_new_policy(
     let field = field.key("credential");
     for name in service.credential.iter() {
         if !defined.contains_key(name) {
-            let problem = format!("no credential is named {}", quoted(name));
+            let problem = format!("no credential is named {}", quoted(mask_token(name)));
             diagnostics.add(&field, problem, "define it under `credentials`");
         }
     }

@@ -11,4 +11,4 @@ pub use encoding::{ESCAPED_IN_QUERY, decode, encode_component, pem, sha256};
 pub(crate) use matching::lazy_regex;
 pub use matching::same_header;
 pub use name::Name;
-pub use token::holds_token;
+pub use token::{holds_token, mask_token};

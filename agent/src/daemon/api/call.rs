@@ -11,7 +11,7 @@ use crate::{
     config::Operator,
     daemon::state::Daemon,
     runs::{Node, Run},
-    text::{Name, SECRET_MASK, holds_token},
+    text::{Name, holds_token, mask_token},
 };
 
 /// One API call by an authenticated operator.
@@ -66,6 +66,16 @@ impl Call<'_> {
             .map_err(|error| ProblemCode::Invalid.with_message(error))
     }
 
+    /// As [`Self::target_name`], for a name under which something is to be stored.
+    pub fn name_to_store(&self) -> Result<Name, Problem> {
+        if self.target.is_some_and(holds_token) {
+            return Err(ProblemCode::Invalid.with_message(
+                "the name looks like the secret itself: choose a name such as `github`",
+            ));
+        }
+        self.target_name()
+    }
+
     /// Today's operator log for the workspace. `None` if it cannot be opened.
     pub fn operator_log(&self) -> Option<Arc<AuditLog>> {
         let logs = &self.daemon.operator_log;
@@ -74,13 +84,6 @@ impl Call<'_> {
 
     /// A record of this call, with no decision.
     pub fn to_record(&self, action: &'static str) -> Record<'static> {
-        let mask_token = |target| {
-            if holds_token(target) {
-                SECRET_MASK
-            } else {
-                target
-            }
-        };
         let target = self.target.map(mask_token);
         Record {
             operator: Some(self.operator.name.clone()),

@@ -16,7 +16,7 @@ use crate::{
     document::{self, FieldPath},
     policy::{self, Credential, spec::CredentialSpec},
     runs::SharedCredential,
-    text::Name,
+    text::{Name, mask_token},
 };
 
 pub fn list(call: &Call, _: Nothing) -> Result<Vec<SharedCredential>, Problem> {
@@ -25,7 +25,7 @@ pub fn list(call: &Call, _: Nothing) -> Result<Vec<SharedCredential>, Problem> {
 }
 
 pub fn set(call: &Call, request: SetCredential) -> Result<Nothing, Problem> {
-    let name = call.target_name()?;
+    let name = call.name_to_store()?;
     let spec = parse_and_check(call, &name, request)?;
     let store = &call.node().stores.shared_credentials;
     store.set(call.workspace(), &name, spec, &call.operator.name)?;
@@ -97,5 +97,6 @@ pub fn disable(call: &Call, _: Nothing) -> Result<Nothing, Problem> {
 }
 
 fn no_such_credential(name: &Name) -> Problem {
+    let name = mask_token(name.as_str());
     ProblemCode::NotFound.with_message(format!("there is no credential `{name}`"))
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     credentials::{MasterKeys, Secret, StoredSecret},
     runs::{Node, restore},
-    text::{Name, holds_token, quoted},
+    text::{Name, mask_token},
 };
 
 pub fn list(call: &Call, _: Nothing) -> Result<Vec<StoredSecret>, Problem> {
@@ -21,15 +21,10 @@ pub fn list(call: &Call, _: Nothing) -> Result<Vec<StoredSecret>, Problem> {
 }
 
 pub fn set(call: &Call, request: SetSecret) -> Result<Nothing, Problem> {
-    if call.target.is_some_and(holds_token) {
-        return Err(ProblemCode::Invalid.with_message(
-            "the name looks like the secret itself: choose a name such as `github`",
-        ));
-    }
+    let name = call.name_to_store()?;
     let secret = Secret::new(request.value.as_bytes()).map_err(|reason| {
         ProblemCode::Invalid.with_message(format!("the value cannot be a secret: {reason}"))
     })?;
-    let name = call.target_name()?;
     let store = &call.node().stores.secrets;
     store.set(call.workspace(), &name, &secret, &call.operator.name)?;
     call.refresh_workspace_runs()?;
@@ -41,7 +36,7 @@ pub fn remove(call: &Call, _: Nothing) -> Result<Nothing, Problem> {
     let store = &call.node().stores.secrets;
     let existed = store.remove(call.workspace(), &name)?;
     if !existed {
-        let message = format!("there is no secret {}", quoted(name.as_str()));
+        let message = format!("there is no secret `{}`", mask_token(name.as_str()));
         return Err(ProblemCode::NotFound.with_message(message));
     }
     call.refresh_workspace_runs()?;

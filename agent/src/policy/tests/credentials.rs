@@ -237,6 +237,7 @@ services: {a: {host: a.test, ROW}}",
             ("credential: [routed, bearer]", "in different ways"),
             ("credential: [bearer, away]", "`away` may not go to"),
             ("credential: [bearer, nothing]", "no credential is named"),
+            ("credential: ghp_MadeUp0MadeUp0MadeUp0", "named `********`"),
             (
                 "credential: [bearer, header, top, away, alias]",
                 "4 credentials at most",
