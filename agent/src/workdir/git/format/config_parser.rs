@@ -53,7 +53,8 @@ impl<'a> Parser<'a> {
         if has_subsection {
             section = format!("{section}.{}", self.subsection()?);
         }
-        if name.is_empty() || section.len() > MAX_SECTION_BYTES || self.next() != b']' {
+        // Git takes `[ "sub"]`, which has a subsection and no name.
+        if section.is_empty() || section.len() > MAX_SECTION_BYTES || self.next() != b']' {
             return None;
         }
         self.rest = self.rest.strip_prefix(b"\n").unwrap_or(self.rest);
