@@ -65,7 +65,7 @@ mod tests {
     #[test]
     fn a_token_is_told_from_a_name() {
         for token in [
-            "ghp_Madeup00madeup00madeup000",
+            "ghp_Madeup000madeup000madeup000",
             "hf_MaDeUpMaDeUpMaDeUpMaDeUp",
             "sk-ant-api03-MadeUp0MadeUp0MadeUp0-AA",
             "eyJhbGciOiJIUzI1NiJ9.e30.made-up",
