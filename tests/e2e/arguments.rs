@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use http::Response;
-use postern_testkit::{KEY, Protocols, eventually, full, streamed};
+use postern_testkit::{Container, Daemon, KEY, Protocols, World, eventually, full, streamed};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use crate::{
     pipeline::{finish_slow_post, replace_policy, start_slow_post},
-    runs::await_cut,
+    runs::{await_cut, start_stream},
     secrets::set_secret,
     world,
 };
@@ -71,6 +71,16 @@ services:
     )
 }
 
+/// Starts the run `c` under that policy.
+fn start_run(world: &World, ticket: &str) -> (Daemon, Container) {
+    let daemon = world.daemon();
+    set_secret(world, "api", KEY).ok();
+    world.policy(&tracker(ticket, ""));
+    let mut container = world.container();
+    world.attach(&mut container, "c");
+    (daemon, container)
+}
+
 const LOOKED_UP: &str = "ids: {ticket: ours}";
 
 #[test]
@@ -79,11 +89,7 @@ fn a_request_that_needs_a_look_up_outlasts_a_new_secret_or_policy() {
     let origin = world.serve(443, Protocols::Http1, async |_| {
         Response::new(full(r#"{"team": "web"}"#))
     });
-    let _daemon = world.daemon();
-    set_secret(&world, "api", KEY).ok();
-    world.policy(&tracker(LOOKED_UP, ""));
-    let mut container = world.container();
-    world.attach(&mut container, "c");
+    let (_daemon, mut container) = start_run(&world, LOOKED_UP);
 
     let new_secret = || _ = set_secret(&world, "other", KEY).ok();
     let new_policy = || {
@@ -112,11 +118,7 @@ fn a_look_up_that_is_under_way_is_left_to_the_new_policy() {
             Response::new(full(r#"{"team": "db"}"#))
         }
     });
-    let _daemon = world.daemon();
-    set_secret(&world, "api", KEY).ok();
-    world.policy(&tracker(LOOKED_UP, ""));
-    let mut container = world.container();
-    world.attach(&mut container, "c");
+    let (_daemon, mut container) = start_run(&world, LOOKED_UP);
 
     container.ask(r#"curl -s --json '{"ticket": 7}' https://api.test/reviews > answer &"#);
     let look_up = eventually("the origin is asked", || origin.take().pop());
@@ -137,15 +139,9 @@ fn a_response_is_cut_when_its_request_comes_to_need_a_look_up() {
             std::future::pending::<()>().await;
         }))
     });
-    let _daemon = world.daemon();
-    set_secret(&world, "api", KEY).ok();
-    world.policy(&tracker("any: [ticket]", ""));
-    let mut container = world.container();
-    world.attach(&mut container, "c");
-    container.ask(
-        r#"(curl -sN --json '{"ticket": 7}' https://api.test/reviews > review; echo $? > review.status) &
-           until [ -s review ]; do sleep .02; done"#,
-    );
+    let (_daemon, mut container) = start_run(&world, "any: [ticket]");
+    let review = r#"--json '{"ticket": 7}' https://api.test/reviews"#;
+    start_stream(&mut container, review, "review");
     assert_eq!(world.read("work/review"), "begun\n");
 
     world.policy(&tracker(LOOKED_UP, ""));

@@ -7,7 +7,13 @@ use nix::sys::signal::Signal;
 use postern_testkit::{KEY, Origin, Protocols, World, eventually, finish, full, streamed};
 use serde_json::json;
 
-use crate::{operators::credential, runs::await_cut, world};
+use crate::{
+    operators::credential,
+    pipeline::replace_policy,
+    runs::{await_cut, start_stream},
+    secrets::set_secret,
+    world,
+};
 
 /// An origin that redirects `/to/…?URL` to that URL, names it as the next page of `/list?URL` and
 /// as the tarball of `/package?URL`, and answers anything else with a token.
@@ -144,36 +150,29 @@ fn a_download_through_a_link_lasts_while_its_terms_its_secret_and_its_address_do
         }))
     });
     let daemon = world.daemon();
-    let set_secret = |value: &str| daemon.call("PUT /v1/secrets/api", &json!({"value": value}));
     let mut shared = credential(&world, "api.test");
     let write_policy = |allow: &str| {
         world.policy(&format!(
             "services: {{api: {{host: api.test, credential: key, allow: [{allow}], links: {{redirect: [GET /to]}}}}}}"
         ))
     };
-    let replace_policy =
-        || finish(&mut world.postern(&["runs", "c", "--set-policy", "../policy.yaml"])).ok();
-    set_secret(KEY);
+    set_secret(&world, "api", KEY).ok();
     daemon.call("PUT /v1/credentials/key", &shared);
     write_policy("GET /to");
     let mut container = world.container();
     world.attach(&mut container, "c");
-    let mut download = |name: &str| {
-        container.ask(&format!(
-            "(curl -sNL https://api.test/to > {name}; echo $? > {name}.status) &
-             until [ -s {name} ]; do sleep .02; done"
-        ))
-    };
+    let mut download = |name| start_stream(&mut container, "-L https://api.test/to", name);
 
     download("terms");
-    replace_policy();
-    set_secret("a-rotated-made-up-key-0123456789");
+    assert_eq!(daemon.metric("postern_streams"), 1.0);
+    replace_policy(&world);
+    set_secret(&world, "api", "a-rotated-made-up-key-0123456789").ok();
     let length = world.read("work/terms").len();
     eventually("the download goes on", || {
         (world.read("work/terms").len() > length + 50).then_some(())
     });
     write_policy("GET /to, GET /other");
-    replace_policy();
+    replace_policy(&world);
     await_cut(&world, "terms");
 
     download("paths");
@@ -184,7 +183,7 @@ fn a_download_through_a_link_lasts_while_its_terms_its_secret_and_its_address_do
     download("secret");
     daemon.call("DELETE /v1/secrets/api", &json!({}));
     await_cut(&world, "secret");
-    set_secret(KEY);
+    set_secret(&world, "api", KEY).ok();
 
     download("limits");
     world.configure("limits: {responseBytes: 1000000}");

@@ -6,10 +6,15 @@ use serde_json::{Value, json};
 use crate::world;
 
 /// Starts a stream in the background, and waits until it flows. `NAME.status` appears when it ends.
-pub fn start_drip(shell: &mut Running, host: &str, name: &str) {
+pub fn start_stream(shell: &mut Running, curl_arguments: &str, name: &str) {
     shell.ask(&format!(
-        "(curl -sN https://{host}/drip/{name} > {name}; echo $? > {name}.status) & until [ -s {name} ]; do sleep .02; done"
+        "(curl -sN {curl_arguments} > {name}; echo $? > {name}.status) & until [ -s {name} ]; do sleep .02; done"
     ));
+}
+
+/// The same, from the usual origin.
+pub fn start_drip(shell: &mut Running, host: &str, name: &str) {
+    start_stream(shell, &format!("https://{host}/drip/{name}"), name);
 }
 
 pub fn await_cut(world: &World, name: &str) {

@@ -6,7 +6,7 @@ use crate::{
         approve, finish_slow_post, replace_policy, start_slow_post, wait_for_withdrawals,
         waiting_call,
     },
-    runs::await_cut,
+    runs::{await_cut, start_stream},
     world,
 };
 
@@ -87,10 +87,8 @@ fn a_stream_that_listens_to_a_server_ends_when_the_servers_rules_change() {
     let daemon = world.daemon();
     let mut container = world.container();
     world.attach(&mut container, "c");
-    container.ask(&format!(
-        "(curl -sN -H 'accept: text/event-stream' {GATEWAY} > events; echo $? > events.status) &
-         until [ -s events ]; do sleep .02; done"
-    ));
+    let listen = format!("-H 'accept: text/event-stream' {GATEWAY}");
+    start_stream(&mut container, &listen, "events");
 
     policy(&world, "      sampling: true\n    deny: [GET /other]");
     replace_policy(&world);
